@@ -1,0 +1,87 @@
+// Package config turns flags, config files and environment variables into
+// validated settings.
+package config
+
+import (
+	"io/fs"
+	"net/netip"
+
+	"skerry/internal/paths"
+)
+
+// Settings is everything that a user chose. It is read-only once loaded, and
+// travels to the control process as JSON.
+type Settings struct {
+	DataDir   paths.Data
+	Debug     bool
+	Verbosity int    // upstream's -v; above zero it implies Debug
+	LogFile   string // empty for standard error only
+
+	Node    Node
+	Cluster Cluster
+	Server  Server
+}
+
+// Node configures the node role, on servers and agents alike.
+type Node struct {
+	Name        string // lower case; the host's name by default
+	Labels      []string
+	Taints      []string
+	IPs         []netip.Addr // at most one per family; empty to detect
+	ExternalIPs []netip.Addr
+	Interface   string // flannel-iface
+	BindAddress netip.Addr
+	ResolvConf  string // empty to detect
+
+	KubeletArgs   []string // key=value, with no leading dashes
+	KubeProxyArgs []string
+
+	Registries                     string // the path of registries.yaml
+	DisableDefaultRegistryEndpoint bool
+	Snapshotter                    string // overlayfs or native
+	RuntimeEndpoint                string // an external CRI socket; empty for the embedded containerd
+	ImageEndpoint                  string
+	PauseImage                     string // empty for the built-in one
+	DefaultRuntime                 string // empty for runc
+	ShimPerPod                     bool
+	NonrootDevices                 bool
+	CredentialProviderBinDir       string
+	CredentialProviderConfig       string
+	ProtectKernelDefaults          bool
+	EnablePprof                    bool
+}
+
+// Cluster is what a server decides for every node.
+type Cluster struct {
+	PodCIDRs     []netip.Prefix // IPv4, then IPv6 if dual-stack
+	ServiceCIDRs []netip.Prefix // the same families as PodCIDRs
+	DNS          netip.Addr
+	Domain       string
+
+	FlannelBackend    string // vxlan, host-gw, wireguard-native or none
+	FlannelIPv6Masq   bool
+	FlannelExternalIP bool
+
+	DisableKubeProxy bool
+	Disabled         []string // add-ons, by the names that --disable takes
+}
+
+// Server configures the control role.
+type Server struct {
+	Port             uint16
+	AdvertiseAddress netip.Addr // zero to follow the node's address
+	AdvertisePort    uint16     // zero for Port
+	TLSSANs          []string
+	NodePortRange    string
+
+	Kubeconfig      string
+	KubeconfigMode  fs.FileMode
+	KubeconfigGroup string
+
+	APIServerArgs         []string // key=value, with no leading dashes
+	ControllerManagerArgs []string
+	SchedulerArgs         []string
+
+	DisableControllerManager bool
+	DisableScheduler         bool
+}

@@ -1,0 +1,33 @@
+package health
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Problem is an error that knows its remedy.
+type Problem struct {
+	Cause error
+	Fix   string
+}
+
+// Problemf returns a Problem whose cause is formatted as by fmt.Errorf.
+func Problemf(fix, format string, args ...any) error {
+	return &Problem{Cause: fmt.Errorf(format, args...), Fix: fix}
+}
+
+func (p *Problem) Error() string { return p.Cause.Error() + fixSeparator + p.Fix }
+
+func (p *Problem) Unwrap() error { return p.Cause }
+
+const fixSeparator = ". Fix: "
+
+// Explain splits an error into its cause and, if it has one, its fix.
+func Explain(err error) (cause, fix string) {
+	var p *Problem
+	if !errors.As(err, &p) {
+		return err.Error(), ""
+	}
+	return strings.Replace(err.Error(), fixSeparator+p.Fix, "", 1), p.Fix
+}
