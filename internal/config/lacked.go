@@ -1,0 +1,89 @@
+package config
+
+import (
+	"slices"
+	"strings"
+)
+
+// lack is how Skerry answers a k3s setting that it does not have.
+type lack struct {
+	refused bool // skipping it would give the user something other than what they asked for
+	reason  string
+}
+
+func lackedNodeSettings() []setting {
+	return slices.Concat(
+		refuse("Skerry runs a single server and cannot join another", valued("server").with("s", "URL")),
+		ignore("no other node can join", valued("token").with("t", "TOKEN"), valued("token-file").with("", "TOKEN_FILE")),
+		ignore("a lone server needs no API load balancer", valued("lb-server-port").with("", "LB_SERVER_PORT"), onOff("disable-apiserver-lb")),
+		refuse("Skerry runs pods with containerd, or with the runtime at container-runtime-endpoint", onOff("docker")),
+		refuse("Skerry does not label containers for SELinux", onOff("selinux").with("", "SELINUX")),
+		refuse("Skerry runs only as root", onOff("rootless")),
+		refuse("Skerry adds no suffix to node names, so node-name must be unique", onOff("with-node-id")),
+		refuse("Skerry writes its own network config, unless flannel-backend is none", valued("flannel-conf"), valued("flannel-cni-conf")),
+		refuse("Skerry does not set up a VPN, but flannel-iface can name a VPN's interface",
+			valued("vpn-auth").with("", "VPN_AUTH"), valued("vpn-auth-file").with("", "VPN_AUTH_FILE")),
+		ignore("Skerry publishes no DNS names for nodes", valued("node-internal-dns"), valued("node-external-dns")),
+		ignore("Skerry bundles no copies of host programs", onOff("prefer-bundled-bin")),
+		ignore("only debug, v and log control the log", valued("vmodule"), onOff("alsologtostderr")),
+	)
+}
+
+func lackedServerSettings() []setting {
+	return slices.Concat(
+		ignore("no other node can join", valued("agent-token").with("", "AGENT_TOKEN"), valued("agent-token-file").with("", "AGENT_TOKEN_FILE")),
+		refuse("Skerry keeps its data in SQLite on one server",
+			onOff("cluster-init").with("", "CLUSTER_INIT"), valued("datastore-endpoint").with("", "DATASTORE_ENDPOINT"),
+			onOff("cluster-reset").with("", "CLUSTER_RESET"), valued("cluster-reset-restore-path")),
+		ignore("Skerry uses neither etcd nor an external datastore",
+			valued("datastore-cafile").with("", "DATASTORE_CAFILE"), valued("datastore-certfile").with("", "DATASTORE_CERTFILE"),
+			valued("datastore-keyfile").with("", "DATASTORE_KEYFILE"), valued("etcd-arg"), onOff("etcd-expose-metrics")),
+		ignore("Skerry takes no snapshots", append(
+			family("etcd-", onOff, "disable-snapshots snapshot-compress s3 s3-skip-ssl-verify s3-insecure"),
+			family("etcd-", valued, "snapshot-schedule-cron snapshot-retention snapshot-dir snapshot-name "+
+				"s3-endpoint s3-region s3-bucket s3-folder s3-access-key s3-secret-key s3-session-token "+
+				"s3-bucket-lookup-type s3-endpoint-ca s3-proxy s3-timeout s3-retention s3-config-secret")...)...),
+		refuse("a server always runs the API server, the datastore and a node", family("disable-", onOff, "agent apiserver etcd")...),
+		refuse("Skerry does not encrypt Secrets on disk", onOff("secrets-encryption")),
+		ignore("Skerry does not encrypt Secrets on disk", valued("secrets-encryption-provider")),
+		ignore("Skerry has no network policy controller", onOff("disable-network-policy")),
+		ignore("Skerry has no cloud controller", onOff("disable-cloud-controller"), valued("kube-cloud-controller-manager-arg")),
+		ignore("Skerry has no Helm controller", onOff("disable-helm-controller"), valued("helm-job-image")),
+		ignore("Skerry has no storage provisioner", valued("default-local-storage-path")),
+		ignore("Skerry has no Service load balancer", valued("servicelb-namespace")),
+		ignore("Skerry's own components need no images", valued("system-default-registry").with("", "SYSTEM_DEFAULT_REGISTRY")),
+		ignore("nodes do not share images", onOff("embedded-registry")),
+		ignore("the API server connects to nodes and pods directly", valued("egress-selector-mode")),
+		ignore("clients can never add names to the API's certificate", onOff("tls-san-security")),
+		ignore("Skerry has no supervisor port", onOff("supervisor-metrics")),
+	)
+}
+
+func refuse(reason string, group ...setting) []setting { return mark(group, &lack{true, reason}) }
+
+func ignore(reason string, group ...setting) []setting { return mark(group, &lack{false, reason}) }
+
+func mark(group []setting, l *lack) []setting {
+	for i := range group {
+		group[i].lack = l
+	}
+	return group
+}
+
+func onOff(name string) setting { return setting{name: name, into: target{shape: shapeBool}} }
+
+func valued(name string) setting {
+	return setting{name: name, secret: true, into: target{shape: shapeArguments, placeholder: "value"}}
+}
+
+func (d setting) with(short, k3s string) setting {
+	d.short, d.k3s = short, k3s
+	return d
+}
+
+func family(prefix string, kind func(string) setting, suffixes string) (group []setting) {
+	for suffix := range strings.FieldsSeq(suffixes) {
+		group = append(group, kind(prefix+suffix))
+	}
+	return group
+}
