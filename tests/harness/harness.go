@@ -1,0 +1,107 @@
+// Package harness runs the real binary on hosts made of namespaces, for
+// black-box tests. Whatever a test makes is removed when it ends, and a test
+// that fails first prints the logs and the state of its hosts.
+//
+//	c := harness.StartCluster(t, harness.NewHost(t))
+//	c.RunPod(t, harness.Pod("web", "serve"))
+//	c.Kubectl(t, "logs", "web")
+package harness
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait. It is no measure of speed: only a test that
+// fails waits this long.
+const Patience = 2 * time.Minute
+
+// Require skips the test if this machine cannot run clusters. Where the tests
+// must run (CI=true or SKERRY_REQUIRE_CLUSTER=1), it fails the test instead.
+func Require(t testing.TB) {
+	t.Helper()
+	giveUp := t.Skipf
+	if os.Getenv("CI") == "true" || os.Getenv("SKERRY_REQUIRE_CLUSTER") == "1" {
+		giveUp = t.Fatalf
+	}
+	if os.Geteuid() != 0 {
+		giveUp("cluster tests need root: run `make test`")
+	}
+	for _, program := range []string{SkerryBinary(), WorkloadBinary()} {
+		if _, err := os.Stat(program); err != nil {
+			giveUp("cluster tests need %s: run `make test`", program)
+		}
+	}
+}
+
+// SkerryBinary is the program under test: SKERRY_BIN, or else bin/skerry.
+func SkerryBinary() string {
+	if path := os.Getenv("SKERRY_BIN"); path != "" {
+		return inRepository(path)
+	}
+	return inRepository("bin/skerry")
+}
+
+// WorkloadBinary is tests/workload, as make builds it.
+func WorkloadBinary() string { return inRepository("bin/workload") }
+
+func inRepository(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	// Tests run in their package's folder.
+	for dir, _ := os.Getwd(); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return filepath.Join(dir, path)
+		}
+	}
+	return path
+}
+
+// Eventually calls check until it returns nil, and fails the test with the
+// last error if that takes longer than Patience.
+func Eventually(t testing.TB, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Must fails the test if err is not nil.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Contains returns an error unless text holds every one of parts.
+func Contains(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+	return nil
+}
+
+// scratch returns a new folder for a host or a network. It is under /var/tmp
+// because /tmp is often in memory.
+func scratch(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("/var/tmp", "skerry-test-")
+	Must(t, err)
+	return dir
+}
