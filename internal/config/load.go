@@ -141,6 +141,9 @@ func (l *loading) apply(d setting, values []value) error {
 		if strings.ContainsFunc(v.text, unicode.IsControl) {
 			return d.invalid(v, health.Problemf("write each value on a line of its own", "holds a line break or another control character"))
 		}
+		if strings.IndexAny(v.text, `"'“”‘’„«`) == 0 {
+			return d.invalid(v, health.Problemf("remove the quotes", "a quotation mark is part of the value"))
+		}
 		if err := d.into.set(v.text); err != nil {
 			return d.invalid(v, err)
 		}

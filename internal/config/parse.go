@@ -71,6 +71,9 @@ func parsePath(text string) (string, error) {
 	if strings.HasPrefix(text, "~") || strings.HasPrefix(text, "$") {
 		return "", health.Problemf("write the full path", "only a shell expands ~ and $")
 	}
+	if strings.HasPrefix(text, "--") {
+		return "", health.Problemf("put the path right after the setting's name", "a flag stands where the path should be")
+	}
 	return filepath.Abs(text)
 }
 

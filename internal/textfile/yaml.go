@@ -100,6 +100,8 @@ func explainSyntax(path string, data []byte, err error) error {
 	switch {
 	case strings.Contains(margin, "\t"):
 		cause, fix = "the line is indented with a tab", "indent with spaces"
+	case strings.HasPrefix(line, "```"):
+		cause, fix = "found a Markdown code fence", "delete the lines that start with ```"
 	case strings.Contains(cause, "unknown anchor"):
 		cause, fix = "a value that starts with * names no anchor", "put the value in quotes"
 	case strings.Contains(cause, "end of stream"):
