@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"skerry/internal/config"
+	"skerry/internal/doctor"
+	"skerry/internal/health"
+)
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this machine can run Skerry",
+		Long: `Check that this machine can run Skerry, and say how to fix what is in the way.
+
+It takes the flags, config file and variables of "skerry server", changes
+nothing, and exits with 1 if a check fails. Skerry may be running.`,
+		Args: cobra.NoArgs,
+	}
+	report := outputFlag(cmd)
+
+	serverFlags := pflag.NewFlagSet("server", pflag.ContinueOnError)
+	loader := config.Register(serverFlags, config.RoleServer)
+	serverFlags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Shorthand == "o" {
+			flag.Shorthand = ""
+		}
+		flag.Hidden = true // the server's help lists them
+		cmd.Flags().AddFlag(flag)
+	})
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		settings, warnings, err := loader.Load(os.Getenv)
+		var checks []doctor.Check
+		for _, warning := range warnings {
+			checks = append(checks, doctor.Check{Name: "settings", State: doctor.Warning, Detail: warning})
+		}
+		if err != nil {
+			cause, fix := health.Explain(err)
+			checks = append(checks, doctor.Check{Name: "settings", State: doctor.Failed, Detail: cause, Fix: fix})
+		} else {
+			checks = append(checks, doctor.Run(cmd.Context(), settings, config.RoleServer)...)
+		}
+		if err := report(checks, func(w io.Writer) { printChecks(w, checks) }); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(checks, func(c doctor.Check) bool { return c.State == doctor.Failed }) {
+			return errSilent
+		}
+		return nil
+	}
+	return cmd
+}
+
+func printChecks(w io.Writer, checks []doctor.Check) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, check := range checks {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Name, check.State, check.Detail)
+		if check.Fix != "" {
+			fmt.Fprintf(table, "\t\tFix: %s\n", check.Fix)
+		}
+	}
+	_ = table.Flush() // as for the writes above, there is nowhere left to report to
+}
