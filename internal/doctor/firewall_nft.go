@@ -34,6 +34,9 @@ func judgeChain(c chain, rules string, needs []opening) []Check {
 	if c.family != "inet" {
 		needs = needsOfFamily(needs, c.family == "ip6")
 	}
+	if len(needs) == 0 {
+		return nil
+	}
 	return judgeFirewall("the nftables chain "+c.String(), commandsFor(needs, c.accepted(rules), c.command),
 		", and add the same rules to your nftables.conf so that they last")
 }

@@ -62,7 +62,9 @@ func TestNftChain(t *testing.T) {
 	expect(t, judgeChain(input, nftInput+"\nip saddr { 10.43.0.0/16, 172.16.0.0/12 } accept", serverNeeds()), OK)
 
 	forward := chain{family: "ip6", table: "it's", name: "fwd", forward: true}
-	expect(t, judgeChain(forward, "", serverNeeds()), OK)
+	if got := judgeChain(forward, "", serverNeeds()); len(got) > 0 {
+		t.Errorf("an IPv6 chain gives %+v for an IPv4 cluster", got)
+	}
 	s := defaults()
 	s.Cluster.PodCIDRs = append(s.Cluster.PodCIDRs, netip.MustParsePrefix("fd42::/56"))
 	expect(t, judgeChain(forward, "ip6 saddr fd42::/56 accept", neededOpenings(s, config.RoleServer)), Warning,

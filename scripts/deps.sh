@@ -1,0 +1,88 @@
+#!/bin/sh
+# Installs the system packages that are missing for the named groups: build, run,
+# test and lint. It prints nothing when there is nothing to do.
+set -eu
+PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+
+usage() {
+	echo "usage: $0 build|run|test|lint..." >&2
+	exit 2
+}
+
+missing=
+
+# need PACKAGE TEST... notes the Debian package unless the test succeeds. Testing
+# for the thing itself works on any distribution.
+need() {
+	package=$1
+	shift
+	case "$missing " in *" $package "*) return ;; esac
+	"$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+# Given a library that it cannot find, gcc prints the bare name.
+static_library() { [ -f "$(gcc -print-file-name="$1")" ]; }
+
+static_busybox() { command -v busybox && ! ldd "$(command -v busybox)"; }
+
+need_group() {
+	case $1 in
+	build)
+		need make command -v make
+		need git command -v git
+		need gcc command -v gcc
+		need libc6-dev static_library libc.a
+		need libseccomp-dev static_library libseccomp.a
+		need pkg-config command -v pkg-config
+		need zstd command -v zstd
+		;;
+	run)
+		need nftables command -v nft
+		need util-linux command -v nsenter
+		need mount command -v mount
+		need iproute2 command -v ip
+		;;
+	test)
+		need_group build
+		need_group run
+		need e2fsprogs command -v mkfs.ext4
+		need iptables command -v iptables
+		need crun command -v crun
+		need busybox-static static_busybox
+		;;
+	lint)
+		need shellcheck command -v shellcheck
+		;;
+	*) usage ;;
+	esac
+}
+
+as_root() {
+	if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# None of these packages starts a service: Debian and Ubuntu ship nftables.service
+# disabled. Recommended packages might, and needrestart would restart others.
+apt_get() {
+	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+		apt-get -q -y -o DPkg::Lock::Timeout=120 --no-install-recommends "$@" >&2
+}
+
+[ $# -gt 0 ] || usage
+for group; do need_group "$group"; done
+[ -n "$missing" ] || exit 0
+
+if ! command -v apt-get >/dev/null; then
+	echo "Install this distribution's equivalents of these Debian packages, then try again:$missing" >&2
+	case $missing in *-dev*) echo "The -dev packages stand for headers and static (.a) libraries." >&2 ;; esac
+	exit 1
+fi
+if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+	echo "As root, run this and try again: apt-get install$missing" >&2
+	exit 1
+fi
+
+echo "Installing:$missing" >&2
+apt_get update || echo "Some package lists could not be refreshed; trying with the rest." >&2
+# shellcheck disable=SC2086 # one word for each package
+apt_get install $missing
