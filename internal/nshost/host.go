@@ -201,7 +201,7 @@ func (h *Host) Remove() error {
 	if err := h.Stop(); err != nil {
 		return err
 	}
-	return removeTree(h.dir, hostFile)
+	return RemoveTree(h.dir, hostFile)
 }
 
 func (h *Host) id() []byte {

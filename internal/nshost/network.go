@@ -89,7 +89,7 @@ func (n *Network) Remove() error {
 	if err := stopKeeper(n.dir); err != nil {
 		return err
 	}
-	return removeTree(n.dir, networkFile)
+	return RemoveTree(n.dir, networkFile)
 }
 
 // Port is the name of the host's link inside its Network.

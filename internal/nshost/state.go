@@ -83,9 +83,15 @@ func resolve(dir string) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-// removeTree deletes dir. The marker goes last, so that an interrupted removal
-// can be opened and done again.
-func removeTree(dir, marker string) error {
+// RemoveTree deletes dir unless something is mounted in it. The marker file
+// goes last, so that an interrupted removal can be opened and done again.
+func RemoveTree(dir, marker string) error {
+	dir, err := resolve(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
 	// Our own mounts exist only inside hosts, so these are someone else's.
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
 	if err != nil {
@@ -96,7 +102,7 @@ func removeTree(dir, marker string) error {
 			"will not delete %s: something is mounted at %s", dir, mounts[0].Mountpoint)
 	}
 	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
