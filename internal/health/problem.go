@@ -31,3 +31,16 @@ func Explain(err error) (cause, fix string) {
 	}
 	return strings.Replace(err.Error(), fixSeparator+p.Fix, "", 1), p.Fix
 }
+
+// Warning marks err as something that leaves its component working. It
+// returns nil for nil.
+func Warning(err error) error {
+	if err == nil {
+		return nil
+	}
+	return warning{err}
+}
+
+type warning struct{ error }
+
+func (w warning) Unwrap() error { return w.error }

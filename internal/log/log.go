@@ -51,7 +51,12 @@ func Errorf(format string, args ...any) { write("ERROR", format, args) }
 func write(level, format string, args []any) {
 	// Continuation lines are indented, so that quoted text cannot pose as an entry.
 	text := strings.ReplaceAll(strings.TrimSpace(fmt.Sprintf(format, args...)), "\n", "\n    ")
+	Raw(fmt.Sprintf("%s %-5s %s\n", time.Now().Format("2006-01-02 15:04:05.000"), level, text))
+}
+
+// Raw logs text that is already formatted, such as a child process's log.
+func Raw(text string) {
 	mu.Lock()
 	defer mu.Unlock()
-	_, _ = fmt.Fprintf(out, "%s %-5s %s\n", time.Now().Format("2006-01-02 15:04:05.000"), level, text)
+	_, _ = io.WriteString(out, text)
 }

@@ -14,6 +14,7 @@ const (
 const (
 	Run              = "/run/skerry"
 	RunLock          = Run + "/lock"
+	RunSettings      = Run + "/settings.json"
 	NodeSocket       = Run + "/node.sock"
 	ControlSocket    = Run + "/control.sock"
 	DatastoreSocket  = Run + "/datastore.sock"
@@ -25,6 +26,9 @@ const (
 
 // Kubelet is upstream's default, which CSI drivers and device plugins expect.
 const Kubelet = "/var/lib/kubelet"
+
+// FlexVolumes is where the kubelet and the controllers look for FlexVolume drivers.
+const FlexVolumes = Kubelet + "/volumeplugins"
 
 // Data is the root of a data directory.
 type Data string

@@ -1,0 +1,43 @@
+# Every recipe that runs Go takes its flags from scripts/goenv.sh.
+GO := . scripts/goenv.sh && go
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
+
+.PHONY: build run test test-unit test-cluster lint bench notices clean
+
+build:
+	@scripts/deps.sh build
+	@scripts/payload.sh
+	@scripts/build.sh
+
+run: build
+	@scripts/deps.sh run
+	@scripts/demo.sh
+
+test: test-unit test-cluster
+
+test-unit: build
+	@scripts/deps.sh test
+	$(GO) test $$($(GO) list ./... | grep -v /tests/cluster)
+
+test-cluster: build bin/workload
+	@scripts/deps.sh test
+	$(GO) test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -count=1 -parallel 2 -timeout 40m $(TESTFLAGS) ./tests/cluster
+
+.PHONY: bin/workload
+bin/workload:
+	$(GO) build -ldflags '-s -w' -o $@ ./tests/workload
+
+lint: build
+	@scripts/lint.sh
+
+bench: build bin/workload
+	@scripts/deps.sh test
+	@scripts/stock.sh
+	$(GO) build -ldflags '-s -w' -o bin/bench ./tests/bench
+	$(AS_ROOT) bin/bench $(if $(K3S),-k3s '$(K3S)') $(BENCHFLAGS)
+
+notices:
+	@scripts/notices.sh
+
+clean:
+	rm -rf bin .cache embed/payload/files/*

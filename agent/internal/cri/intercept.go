@@ -1,0 +1,42 @@
+// Package cri is Skerry's side of the container runtime: its config, the CRI
+// calls that Skerry changes, and stopping pods without a kubelet.
+package cri
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Pods with the same value of this annotation share a shim.
+const shimGroupAnnotation = "io.containerd.runc.v2.group"
+
+// Interceptor changes two of the kubelet's calls.
+type Interceptor struct {
+	// ShimGroup names the shim that pods share. Empty gives each its own.
+	ShimGroup string
+	// Pull replaces containerd's pull, which cannot rewrite names for a mirror.
+	Pull func(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (imageID string, err error)
+}
+
+// Intercept is a grpc.UnaryServerInterceptor.
+func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	switch r := request.(type) {
+	case *runtimeapi.PullImageRequest:
+		id, err := i.Pull(ctx, r.GetImage().GetImage(), r.GetAuth())
+		return &runtimeapi.PullImageResponse{ImageRef: id}, err
+	case *runtimeapi.RunPodSandboxRequest:
+		if config := r.GetConfig(); config != nil {
+			// A pod may not pick its own group.
+			delete(config.Annotations, shimGroupAnnotation)
+			if i.ShimGroup != "" {
+				if config.Annotations == nil {
+					config.Annotations = map[string]string{}
+				}
+				config.Annotations[shimGroupAnnotation] = i.ShimGroup + r.RuntimeHandler
+			}
+		}
+	}
+	return next(ctx, request)
+}

@@ -1,0 +1,180 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"skerry/embed/kubelet"
+	"skerry/embed/upstream"
+	"skerry/internal/atomicfile"
+	"skerry/internal/health"
+	"skerry/internal/host"
+	"skerry/internal/paths"
+	"skerry/internal/supervise"
+)
+
+const (
+	kubeletConfigFile = paths.Run + "/agent/kubelet.yaml"
+	kubeletDropIns    = paths.Run + "/agent/kubelet.conf.d"
+	podResolvConf     = paths.Run + "/agent/resolv.conf"
+)
+
+func (n *node) kubelet() (supervise.Component, error) {
+	config, err := yaml.Marshal(n.kubeletConfig())
+	if err != nil {
+		return supervise.Component{}, err
+	}
+	user, err := stageKubeletDropIns(n.Node.KubeletArgs)
+	if err := errors.Join(err, atomicfile.Write(kubeletConfigFile, config, 0o600)); err != nil {
+		return supervise.Component{}, err
+	}
+	flags := upstream.Flags{
+		"config":            kubeletConfigFile,
+		"config-dir":        kubeletDropIns,
+		"kubeconfig":        kubeconfigFile,
+		"hostname-override": n.Node.Name,
+		"node-ip":           upstream.Join(n.NodeIPs),
+	}
+	for flag, value := range map[string]string{
+		"node-labels":                       strings.Join(n.Node.Labels, ","),
+		"register-with-taints":              strings.Join(n.Node.Taints, ","),
+		"image-credential-provider-bin-dir": n.Node.CredentialProviderBinDir,
+		"image-credential-provider-config":  n.Node.CredentialProviderConfig,
+	} {
+		if value != "" {
+			flags[flag] = value
+		}
+	}
+	run, err := kubelet.New(flags.Args(user))
+	return supervise.Component{
+		Name: "kubelet", After: []string{"containerd", "images", "link"},
+		Run: supervise.Blocking(run), Check: n.checkKubelet,
+	}, err
+}
+
+func (n *node) kubeletConfig() map[string]any {
+	type object = map[string]any
+	config := object{
+		"apiVersion": "kubelet.config.k8s.io/v1beta1",
+		"kind":       "KubeletConfiguration",
+
+		// The file's defaults already refuse anonymous callers and ask the API server about the rest.
+		"address":                n.Node.BindAddress,
+		"authentication":         object{"x509": object{"clientCAFile": n.identity.ClientCA()}},
+		"tlsCertFile":            n.identity.Serving().Cert(),
+		"tlsPrivateKeyFile":      n.identity.Serving().Key(),
+		"enableProfilingHandler": n.Node.EnablePprof,
+		"healthzPort":            0,
+
+		"clusterDNS":    []string{n.Cluster.DNS.String()},
+		"clusterDomain": n.Cluster.Domain,
+		"resolvConf":    podResolvConf,
+
+		"containerRuntimeEndpoint": n.runtime.endpoint(),
+		"imageServiceEndpoint":     n.Node.ImageEndpoint,
+		"serializeImagePulls":      false,
+		"maxParallelImagePulls":    3,
+		"volumePluginDir":          paths.FlexVolumes,
+		"staticPodPath":            n.staticPods(),
+
+		"cgroupDriver":          n.cgroups.Driver,
+		"failCgroupV1":          false,
+		"failSwapOn":            false,
+		"protectKernelDefaults": n.Node.ProtectKernelDefaults,
+		// Upstream's 10% and 15% would waste much of a small disk.
+		"evictionHard":                 object{"nodefs.available": "5%", "imagefs.available": "5%"},
+		"mergeDefaultEvictionSettings": true,
+
+		"logging": object{"format": upstream.LogFormat},
+	}
+	if host.Restricted() {
+		config["oomScoreAdj"] = 0
+	}
+	return config
+}
+
+// staticPods returns the folder of static pods if there is one. Watching one
+// that is missing would cost a retry every few seconds.
+func (n *node) staticPods() string {
+	dir := n.DataDir.Join("agent", "pod-manifests")
+	if _, err := os.Stat(dir); err != nil {
+		return ""
+	}
+	return dir
+}
+
+// stageKubeletDropIns layers a user's config= and config-dir= over our config,
+// which they would otherwise replace, and returns the remaining arguments.
+func stageKubeletDropIns(args []string) (rest []string, err error) {
+	var files []string
+	for _, arg := range args {
+		key, path, _ := strings.Cut(arg, "=")
+		if key != "config" && key != "config-dir" {
+			rest = append(rest, arg)
+			continue
+		}
+		if _, err := os.Stat(path); err != nil {
+			return nil, upstream.Refused("kubelet-arg", err)
+		}
+		path, _ = filepath.Abs(path)
+		if key == "config" {
+			files = slices.Insert(files, 0, path)
+			continue
+		}
+		entries, _ := os.ReadDir(path)
+		for _, entry := range entries {
+			if filepath.Ext(entry.Name()) == ".conf" {
+				files = append(files, filepath.Join(path, entry.Name()))
+			}
+		}
+	}
+	errs := []error{os.RemoveAll(kubeletDropIns), os.MkdirAll(kubeletDropIns, 0o700)}
+	for i, file := range files {
+		errs = append(errs, os.Symlink(file, filepath.Join(kubeletDropIns, fmt.Sprintf("%03d-%s.conf", i, filepath.Base(file)))))
+	}
+	return rest, errors.Join(errs...)
+}
+
+// checkKubelet passes once this boot's kubelet has told the API that it is Ready.
+func (n *node) checkKubelet(context.Context) error {
+	self, err := n.nodes.Lister().Get(n.Node.Name)
+	if err != nil {
+		return errors.New("the node has not registered yet")
+	}
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if self.Status.NodeInfo.BootID != strings.TrimSpace(string(bootID)) {
+		return errors.New("the node has not reported since it booted")
+	}
+	var pressure error
+	for _, c := range self.Status.Conditions {
+		switch c.Type {
+		case corev1.NodeReady:
+			if c.Status == corev1.ConditionTrue {
+				continue
+			}
+			if n.Cluster.FlannelBackend == "none" && strings.Contains(c.Message, "NetworkPluginNotReady") {
+				return health.Warning(health.Problemf("install a CNI", "the node is not Ready, because it has no pod network"))
+			}
+			return fmt.Errorf("the node is not Ready: %s", c.Message)
+		case corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure:
+			if c.Status == corev1.ConditionTrue {
+				pressure = health.Problemf("free some, or pods will be evicted", "%s", c.Message)
+			}
+		}
+	}
+	return health.Warning(pressure)
+}
+
+// plainHTTP asks listeners on loopback.
+func plainHTTP() *http.Client {
+	return &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+}

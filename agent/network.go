@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skerry/agent/internal/cri"
+	"skerry/embed/kubeproxy"
+	"skerry/embed/upstream"
+	"skerry/internal/health"
+	"skerry/internal/host"
+	"skerry/internal/supervise"
+	"skerry/netplugin"
+)
+
+func (n *node) network() supervise.Component {
+	return supervise.Component{Name: "network", After: []string{"link"}, Run: func(ctx context.Context, report func(error)) error {
+		go n.nodes.Informer().RunWithContext(ctx)
+		return netplugin.Run(ctx, netplugin.Options{
+			Node: n.Node, Cluster: n.Cluster, NodeIPs: n.NodeIPs, PacketFilter: n.packetFilter,
+			CNIConfigDir: n.runtime.cniConfigDir(),
+			WireGuardKey: n.DataDir.Join("agent", "tls", "wireguard.key"),
+			Nodes:        n.nodes, NodesAPI: n.client.CoreV1().Nodes(),
+			StopPods: func(ctx context.Context) error {
+				return n.runtime.stopPods(ctx, func(pod *cri.Sandbox) bool {
+					return pod.GetLinux().GetNamespaces().GetOptions().GetNetwork() != runtimeapi.NamespaceMode_NODE
+				})
+			},
+		}, report)
+	}}
+}
+
+func (n *node) kubeProxy() (supervise.Component, error) {
+	flags := upstream.Flags{
+		"kubeconfig":           kubeconfigFile,
+		"hostname-override":    n.Node.Name,
+		"proxy-mode":           n.packetFilter,
+		"cluster-cidr":         upstream.Join(n.Cluster.PodCIDRs),
+		"healthz-bind-address": "127.0.0.1:10256",
+		// That listener has no authentication. The kubelet's serves the same metrics.
+		"metrics-bind-address": "",
+	}
+	if n.packetFilter == "nftables" {
+		// NodePorts answer on every address, 127.0.0.1 too, as they do with iptables.
+		flags["nodeport-addresses"] = "all,localhost"
+		flags["feature-gates"] = "KubeProxyNFTablesLocalhostNodePorts=true"
+	}
+	if host.Restricted() {
+		flags["oom-score-adj"] = "0"
+	}
+	if host.Restricted() || !host.InInitialNetNS() {
+		for _, limit := range []string{"max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait"} {
+			flags["conntrack-"+limit] = "0"
+		}
+	}
+	args := flags.Args(n.Node.KubeProxyArgs)
+	run, err := kubeproxy.New(args)
+	bound, port, _ := net.SplitHostPort(upstream.Value(args, "healthz-bind-address"))
+	return supervise.Component{
+		Name: "kube-proxy", After: []string{"link"},
+		Run: supervise.Blocking(func(ctx context.Context) error {
+			// kube-proxy reads the Node's addresses once, and gives up if they change.
+			for !n.addressesPublished() {
+				if !supervise.Sleep(ctx, 20*time.Millisecond) {
+					return nil
+				}
+			}
+			return run(ctx)
+		}),
+		Check: health.ProbeLocal(plainHTTP(), "http", bound, port, "/livez"),
+	}, err
+}
+
+func (n *node) addressesPublished() bool {
+	self, err := n.nodes.Lister().Get(n.Node.Name)
+	want := upstream.Value(upstream.Flags{"node-ip": upstream.Join(n.NodeIPs)}.Args(n.Node.KubeletArgs), "node-ip")
+	first, _, _ := strings.Cut(want, ",")
+	return err == nil && slices.ContainsFunc(self.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == first })
+}
+
+// followAddress ends the node, for a fresh start, once the host has another
+// address. Certificates and components all take theirs as they start.
+func (n *node) followAddress(ctx context.Context, report func(error)) error {
+	report(nil)
+	var candidate []netip.Addr
+	for supervise.Sleep(ctx, 3*time.Second) {
+		ips, err := netplugin.NodeIPs(n.Node, len(n.NodeIPs) > 1, n.NodeIPs)
+		report(health.Warning(err))
+		switch {
+		case err != nil, slices.Equal(ips, n.NodeIPs):
+			candidate = nil
+		case slices.Equal(ips, candidate): // seen twice, so it is no blip
+			return fmt.Errorf("a change from %s to %s", upstream.Join(n.NodeIPs), upstream.Join(ips))
+		default:
+			candidate = ips
+		}
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/containerd/containerd/v2/client"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skerry/agent/internal/cri"
+	"skerry/airgap/images"
+	"skerry/airgap/registries"
+	"skerry/embed/containerd"
+	"skerry/embed/payload"
+	"skerry/internal/config"
+	"skerry/internal/health"
+	"skerry/internal/host"
+	"skerry/internal/log"
+	"skerry/internal/paths"
+	"skerry/internal/supervise"
+	"skerry/netplugin"
+)
+
+// Where other CNIs and container runtimes keep their CNI files.
+const (
+	sharedCNIConfigDir = "/etc/cni/net.d"
+	sharedCNIBinDir    = "/opt/cni/bin"
+)
+
+// runtime is the container runtime: the embedded containerd, or a user's own.
+type runtime struct {
+	*config.Settings
+	payloadDir string
+	conn       *grpc.ClientConn // connects on first use
+
+	store     *images.Store // set before haveStore closes
+	haveStore chan struct{}
+}
+
+func newRuntime(s *config.Settings) (r *runtime, err error) {
+	r = &runtime{Settings: s, haveStore: make(chan struct{})}
+	if r.payloadDir, err = payload.Dir(s.DataDir.Payload()); err != nil {
+		return nil, err
+	}
+	r.conn, err = grpc.NewClient(r.endpoint(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return r, err
+}
+
+func (r *runtime) embedded() bool { return r.Node.RuntimeEndpoint == "" }
+
+func (r *runtime) endpoint() string {
+	return cmp.Or(r.Node.RuntimeEndpoint, "unix://"+paths.ContainerdSocket)
+}
+
+func (r *runtime) configFile() string {
+	return r.DataDir.Join("agent", "etc", "containerd", "config.toml")
+}
+
+func (r *runtime) cniConfigDir() string {
+	if r.embedded() && r.Cluster.FlannelBackend != "none" {
+		return paths.CNIConfig
+	}
+	return sharedCNIConfigDir
+}
+
+func (r *runtime) program(name string) string { return filepath.Join(r.payloadDir, name) }
+
+// components returns what must work before the kubelet starts.
+func (r *runtime) components(cgroups host.Cgroups) ([]supervise.Component, error) {
+	if !r.embedded() {
+		return []supervise.Component{{Name: "containerd", Run: supervise.Blocking(r.serveExternal), Check: r.checkExternal}}, nil
+	}
+	mirrors, warnings, err := registries.Load(r.Node.Registries, r.Node.DisableDefaultRegistryEndpoint)
+	for _, warning := range warnings {
+		log.Warnf("%s", warning)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := r.writeConfig(cgroups); err != nil {
+		return nil, err
+	}
+	return []supervise.Component{
+		{Name: "containerd", Run: r.runContainerd},
+		{Name: "images", After: []string{"containerd"}, Run: func(ctx context.Context, report func(error)) error {
+			return r.runImages(ctx, mirrors, report)
+		}},
+	}, nil
+}
+
+func (r *runtime) writeConfig(cgroups host.Cgroups) error {
+	c := cri.Config{
+		Root: r.DataDir.Containerd(), State: paths.ContainerdState, Socket: paths.ContainerdSocket,
+		Shim:           r.program(payload.Shim),
+		Runtimes:       append(host.Runtimes(), host.Runtime{Name: "runc", Path: r.program(payload.Runc)}),
+		DefaultRuntime: cmp.Or(r.Node.DefaultRuntime, "runc"),
+		SystemdCgroup:  cgroups.Driver == "systemd",
+		Restricted:     host.Restricted(),
+		Snapshotter:    r.Node.Snapshotter,
+		PauseImage:     cmp.Or(r.Node.PauseImage, images.PauseImage),
+		NonrootDevices: r.Node.NonrootDevices,
+		CNIBinDirs:     []string{r.payloadDir, sharedCNIBinDir},
+		CNIConfigDir:   r.cniConfigDir(),
+	}
+	if r.Cluster.FlannelBackend == "none" {
+		slices.Reverse(c.CNIBinDirs) // another CNI's own plugins come first
+	}
+	if !slices.ContainsFunc(c.Runtimes, func(found host.Runtime) bool { return found.Name == c.DefaultRuntime }) {
+		return health.Problemf("install it, or leave out --default-runtime; `skerry doctor` lists the runtimes found",
+			"the runtime %q is not installed", c.DefaultRuntime)
+	}
+	return c.Write(r.configFile())
+}
+
+func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
+	if err := payload.Unpack(r.payloadDir); err != nil {
+		return err
+	}
+	// containerd looks a shim up by name to ask what it supports, and NVIDIA's runtime looks up runc.
+	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
+		return err
+	}
+	interceptor := cri.Interceptor{Pull: r.pull}
+	if !r.Node.ShimPerPod {
+		// A new release's pods start a new shim.
+		interceptor.ShimGroup = "skerry-" + filepath.Base(r.payloadDir)
+	}
+	return containerd.Run(ctx, containerd.Options{
+		ConfigFile: r.configFile(), Socket: paths.ContainerdSocket,
+		Intercept: interceptor.Intercept, Ready: func() { report(nil) },
+	})
+}
+
+func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, report func(error)) error {
+	daemon, err := client.New(paths.ContainerdSocket, client.WithDefaultNamespace("k8s.io"))
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
+	r.store = images.New(images.Options{
+		Client: daemon, CRI: runtimeapi.NewImageServiceClient(daemon.Conn().(*grpc.ClientConn)),
+		Snapshotter: r.Node.Snapshotter, Registries: mirrors,
+	})
+	close(r.haveStore)
+	if r.Node.PauseImage == "" {
+		if err := r.store.EnsurePause(ctx, r.program(payload.Pause)); err != nil {
+			return err
+		}
+	}
+	return r.store.Watch(ctx, r.DataDir.Images(), func(err error) { report(health.Warning(err)) })
+}
+
+func (r *runtime) pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (string, error) {
+	select {
+	case <-r.haveStore:
+		return r.store.Pull(ctx, ref, auth)
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+// serveExternal offers our CNI plugins to a user's own runtime.
+func (r *runtime) serveExternal(ctx context.Context) error {
+	if r.Cluster.FlannelBackend != "none" {
+		if err := errors.Join(payload.Unpack(r.payloadDir), os.MkdirAll(sharedCNIBinDir, 0o755)); err != nil {
+			return err
+		}
+		for _, name := range netplugin.CNIPlugins() {
+			link := filepath.Join(sharedCNIBinDir, name)
+			if _, err := os.Stat(link); errors.Is(err, fs.ErrNotExist) {
+				_ = os.Remove(link) // it may point into a payload that is gone
+				if err := os.Symlink(r.program(name), link); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (r *runtime) checkExternal(ctx context.Context) error {
+	if _, err := runtimeapi.NewRuntimeServiceClient(r.conn).Version(ctx, &runtimeapi.VersionRequest{}); err != nil {
+		return health.Problemf("start it, or correct --container-runtime-endpoint", "no container runtime answers at %s", r.endpoint())
+	}
+	return nil
+}
+
+func (r *runtime) stopPods(ctx context.Context, match func(*cri.Sandbox) bool) error {
+	return cri.StopPods(ctx, runtimeapi.NewRuntimeServiceClient(r.conn), match)
+}

@@ -1,0 +1,143 @@
+// Package daemon joins the two roles into Skerry's long-running processes, and
+// gives them their life cycle: lock, start, restart, stop.
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"skerry/embed/upstream"
+	"skerry/internal/atomicfile"
+	"skerry/internal/config"
+	"skerry/internal/datadir"
+	"skerry/internal/doctor"
+	"skerry/internal/gctune"
+	"skerry/internal/health"
+	"skerry/internal/host"
+	"skerry/internal/log"
+	"skerry/internal/paths"
+	"skerry/internal/sdnotify"
+	"skerry/internal/supervise"
+	"skerry/internal/version"
+)
+
+// assembler prepares a role and returns its components.
+type assembler func(context.Context, *config.Settings) ([]supervise.Component, error)
+
+// run is the node process. A failure before it has ever been ready ends it,
+// for someone is watching; a later one restarts it, for nobody is.
+func run(ctx context.Context, s *config.Settings, role config.Role, assemble assembler) error {
+	self := supervise.RememberSelf()
+	notifyReady := sdnotify.Take()
+	began := time.Now()
+	release, err := claimHost(ctx, s, role)
+	if err != nil {
+		return err
+	}
+	defer release()
+	v := version.Get()
+	log.Infof("Starting Skerry %s with Kubernetes %s on %s", v.Version, v.Kubernetes, s.Node.Name)
+
+	wasReady := supervise.Restarted()
+	err = runComponents(ctx, s, assemble, func() {
+		wasReady = true
+		log.Infof("Skerry is ready after %.1f s", time.Since(began).Seconds())
+		notifyReady()
+		gctune.Started()
+	})
+	if ctx.Err() == nil {
+		if !wasReady || errors.Is(err, supervise.ErrBadSettings) {
+			return err
+		}
+		if err := self.Restart(ctx, err); err != nil {
+			return err
+		}
+	}
+	if host.ShuttingDown(context.WithoutCancel(ctx)) {
+		// A fresh process has no kubelet to start the pods again or report them as failed.
+		log.Infof("The host is shutting down")
+		return self.Exec(KillallCommand)
+	}
+	log.Infof("Stopped. Pods keep running; `skerry killall` stops them")
+	return nil
+}
+
+func runComponents(ctx context.Context, s *config.Settings, assemble assembler, ready func()) error {
+	ctx, err := captureUpstream(ctx, s)
+	if err != nil {
+		return err
+	}
+	components, err := assemble(ctx, s)
+	if err != nil {
+		return err
+	}
+	// killall needs the settings that the pods were started under.
+	text, err := json.Marshal(s)
+	if err == nil {
+		err = atomicfile.Write(paths.RunSettings, text, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	group := supervise.NewGroup(components...)
+	stop, err := group.ServeStatus(paths.NodeSocket)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	return group.Run(ctx, ready)
+}
+
+// captureUpstream returns a context that a component's fatal error ends.
+func captureUpstream(ctx context.Context, s *config.Settings) (context.Context, error) {
+	log.SetDebug(s.Debug)
+	ctx, fail := context.WithCancelCause(ctx)
+	return ctx, upstream.CaptureLogs(s.Verbosity, fail)
+}
+
+// claimHost refuses to start, before anything changes, where Skerry cannot work.
+func claimHost(ctx context.Context, s *config.Settings, role config.Role) (release func(), err error) {
+	if err := requireRoot(); err != nil {
+		return nil, err
+	}
+	hostLock, holder, err := datadir.LockHost()
+	if errors.Is(err, datadir.ErrLocked) {
+		return nil, health.Problemf("stop it first, or see `skerry status`", "Skerry is already running on this machine, as process %d", holder)
+	}
+	if err != nil {
+		return nil, err
+	}
+	warnings, err := doctor.Preflight(ctx, s, role)
+	if err != nil {
+		return nil, err
+	}
+	dataLock, err := datadir.Open(s.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	if s.LogFile != "" {
+		file, err := os.OpenFile(s.LogFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		if err != nil {
+			return nil, health.Problemf("correct --log", "cannot open the log: %w", err)
+		}
+		log.SetOutput(io.MultiWriter(os.Stderr, file))
+	}
+	for _, warning := range warnings {
+		log.Warnf("%v", warning)
+	}
+	return func() {
+		dataLock.Close()
+		hostLock.Close()
+	}, nil
+}
+
+func requireRoot() error {
+	if os.Geteuid() != 0 {
+		return health.Problemf("run it with sudo", "this command needs root")
+	}
+	return nil
+}

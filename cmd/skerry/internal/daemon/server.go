@@ -1,0 +1,91 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"skerry/agent"
+	"skerry/internal/config"
+	"skerry/internal/health"
+	"skerry/internal/localapi"
+	"skerry/internal/log"
+	"skerry/internal/paths"
+	"skerry/internal/proxyenv"
+	"skerry/internal/supervise"
+	"skerry/netplugin"
+	"skerry/server"
+)
+
+// ControlCommand is the subcommand that runs Control.
+const ControlCommand = "control"
+
+// Server runs a node, and the control process as its child. They are apart
+// because the kubelet and the controllers share global state.
+func Server(ctx context.Context, s *config.Settings) error {
+	return run(ctx, s, config.RoleServer, assembleServer)
+}
+
+func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Component, error) {
+	ips, err := netplugin.NodeIPs(s.Node, len(s.Cluster.PodCIDRs) > 1, nil)
+	if err != nil {
+		return nil, err
+	}
+	if netplugin.IsFallback(ips[0]) {
+		log.Infof("This machine has no network address, so the node uses %s until it gets one", ips[0])
+	}
+	bypassProxy(s, ips)
+	control := server.Options{Settings: s, NodeIPs: ips}
+	issue, err := server.Prepare(control)
+	if err != nil {
+		return nil, err
+	}
+	node, err := agent.Components(ctx, agent.Options{Settings: s, NodeIPs: ips, ServerURL: control.LocalURL(), Issue: issue})
+	if err != nil {
+		return nil, err
+	}
+	return slices.Insert(node, 0, controlChild(control)), nil
+}
+
+func bypassProxy(s *config.Settings, ips []netip.Addr) {
+	direct := []string{".svc", "." + s.Cluster.Domain}
+	for _, cidr := range slices.Concat(s.Cluster.PodCIDRs, s.Cluster.ServiceCIDRs) {
+		direct = append(direct, cidr.String())
+	}
+	for _, ip := range append(slices.Clone(ips), s.Node.BindAddress) {
+		direct = append(direct, ip.String())
+	}
+	proxyenv.Bypass(direct...)
+}
+
+func controlChild(o server.Options) supervise.Component {
+	child := &supervise.Child{Command: ControlCommand, Input: o}
+	if !o.Debug {
+		child.Env = []string{"ETCD_CLIENT_DEBUG=fatal"} // this client logs by itself
+	}
+	return supervise.Component{Name: ControlCommand, Run: child.Run, Check: func(ctx context.Context) error {
+		var report health.Report
+		err := localapi.Get(ctx, paths.ControlSocket, supervise.KnownRoute, &report)
+		if err == nil {
+			return report.Err()
+		}
+		if exit := child.LastExit(); exit != nil {
+			return exit
+		}
+		return errors.New("the process does not answer yet")
+	}}
+}
+
+// Control is the control process.
+func Control(ctx context.Context) error {
+	var o server.Options
+	ctx, err := supervise.Adopt(ctx, &o)
+	if err != nil {
+		return err
+	}
+	if ctx, err = captureUpstream(ctx, o.Settings); err != nil {
+		return err
+	}
+	return server.Run(ctx, o)
+}

@@ -1,0 +1,34 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"skerry/internal/health"
+	"skerry/internal/localapi"
+	"skerry/internal/paths"
+	"skerry/internal/supervise"
+)
+
+// Status asks this machine's Skerry processes how they are. It needs no API server.
+func Status(ctx context.Context) health.Report {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	var control, node health.Report
+	// If the control process does not answer, the node's report says why.
+	_ = localapi.Get(ctx, paths.ControlSocket, supervise.StatusRoute, &control)
+	if err := localapi.Get(ctx, paths.NodeSocket, supervise.StatusRoute, &node); err != nil {
+		down := health.Status{Name: "skerry", State: health.Failed, Cause: "it is not running", Fix: "start it, and if it stops again, read its log or run `skerry doctor`"}
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			down.Cause, down.Fix = "only root may ask", "run it with sudo"
+		case errors.Is(err, context.DeadlineExceeded):
+			down.Cause, down.Fix = "it does not answer", "check the machine's memory and disk, then restart it"
+		}
+		node.Components = []health.Status{down}
+	}
+	return health.NewReport(slices.Concat(control.Components, node.Components))
+}

@@ -1,0 +1,67 @@
+// Skerry is Kubernetes for the edge in one binary.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"skerry/internal/supervise"
+)
+
+// errSilent fails a command that has already said why.
+var errSilent = errors.New("failed")
+
+func main() {
+	err := run(filepath.Base(os.Args[0]), os.Args[1:])
+	if err == nil {
+		return
+	}
+	if !errors.Is(err, errSilent) {
+		fmt.Fprintln(os.Stderr, supervise.ErrorPrefix+err.Error())
+	}
+	if errors.Is(err, supervise.ErrBadSettings) {
+		os.Exit(supervise.ExitBadSettings)
+	}
+	os.Exit(1)
+}
+
+func run(program string, args []string) error {
+	// The bundled tools handle their own flags and signals.
+	for _, t := range tools() {
+		if program == t.name {
+			return t.run(args)
+		}
+		if len(args) > 0 && args[0] == t.name {
+			return t.run(args[1:])
+		}
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	return rootCommand().ExecuteContext(ctx)
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "skerry",
+		Short:         "Kubernetes for the edge in one binary",
+		Version:       versionLine(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.AddCommand(
+		serverCommand(), controlCommand(), killallCommand(),
+		statusCommand(), doctorCommand(), devCommand(), versionCommand(),
+	)
+	for _, t := range tools() {
+		root.AddCommand(t.command())
+	}
+	return root
+}

@@ -1,0 +1,85 @@
+// Package apiserver embeds kube-apiserver.
+package apiserver
+
+import (
+	"context"
+
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/apiserver/pkg/server/flagz"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+	basecompatibility "k8s.io/component-base/compatibility"
+	"k8s.io/component-base/featuregate"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // upstream's usual metrics
+	_ "k8s.io/component-base/metrics/prometheus/version"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+
+	"skerry/embed/upstream"
+)
+
+const setting = "kube-apiserver-arg"
+
+// Server is an API server that has accepted its flags.
+type Server struct {
+	options *options.ServerRunOptions
+}
+
+// New parses args. Create every component of the process before running any:
+// they share one set of feature gates.
+func New(args []string) (*Server, error) {
+	o := options.NewServerRunOptions()
+	flags := o.Flags()
+	o.Flagz = flagz.NamedFlagSetsReader{FlagSets: flags}
+	return &Server{options: o}, upstream.ParseNamed(setting, args, flags)
+}
+
+// Hooks let Skerry's own code take part in the API server.
+type Hooks struct {
+	// Informers is called before the server starts its informers. Sharing
+	// them saves a second copy of every watched object.
+	Informers func(informers.SharedInformerFactory)
+}
+
+// Run serves until ctx ends.
+func (s *Server) Run(ctx context.Context, hooks Hooks) error {
+	completed, err := s.complete(ctx)
+	if err != nil {
+		return upstream.Refused(setting, err)
+	}
+	config, err := app.NewConfig(completed)
+	if err != nil {
+		return err
+	}
+	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
+	ready, err := config.Complete()
+	if err != nil {
+		return err
+	}
+	chain, err := app.CreateServerChain(ready)
+	if err != nil {
+		return err
+	}
+	prepared, err := chain.PrepareRun()
+	if err != nil {
+		return err
+	}
+	return prepared.Run(ctx)
+}
+
+func (s *Server) complete(ctx context.Context) (completed options.CompletedOptions, err error) {
+	globals := s.options.GenericServerRunOptions.ComponentGlobalsRegistry
+	if err := globals.Set(); err != nil {
+		return completed, err
+	}
+	if completed, err = s.options.Complete(ctx); err != nil {
+		return completed, err
+	}
+	if err := utilerrors.NewAggregate(completed.Validate()); err != nil {
+		return completed, err
+	}
+	globals.FeatureGateFor(basecompatibility.DefaultKubeComponent).(featuregate.MutableFeatureGate).AddMetrics()
+	globals.AddMetrics()
+	completed.InformerName, err = cache.NewInformerName("kube-apiserver")
+	return completed, err
+}

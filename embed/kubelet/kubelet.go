@@ -1,0 +1,49 @@
+// Package kubelet embeds the kubelet.
+package kubelet
+
+import (
+	"context"
+
+	"github.com/spf13/pflag"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/kubernetes/cmd/kubelet/app"
+	"k8s.io/kubernetes/cmd/kubelet/app/options"
+
+	"skerry/embed/upstream"
+)
+
+const setting = "kubelet-arg"
+
+// New checks args and returns the function that runs the kubelet. That works
+// once per process.
+func New(args []string) (run func(context.Context) error, err error) {
+	config, err := options.NewKubeletConfiguration()
+	if err != nil {
+		return nil, err
+	}
+	flags := pflag.NewFlagSet("kubelet", pflag.ContinueOnError)
+	options.NewKubeletFlags().AddFlags(flags)
+	options.AddKubeletConfigFlags(flags, config)
+	options.AddGlobalFlags(flags)
+	if _, err := upstream.Parse(setting, args, flags); err != nil {
+		return nil, err
+	}
+
+	return func(ctx context.Context) error {
+		// Only the command can merge config files, drop-ins and flags. It
+		// stops on a signal or RequestShutdown, not with its context.
+		command := app.NewKubeletCommand(ctx)
+		done := make(chan error, 1)
+		go func() { done <- command.RunE(command, args) }()
+		select {
+		case err := <-done:
+			if err != nil {
+				return err
+			}
+			<-ctx.Done() // it saw the signal before our turn to stop came
+		case <-ctx.Done():
+			genericapiserver.RequestShutdown()
+		}
+		return nil
+	}, nil
+}

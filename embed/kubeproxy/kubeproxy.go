@@ -1,0 +1,59 @@
+// Package kubeproxy embeds kube-proxy.
+package kubeproxy
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/pflag"
+	"k8s.io/kubernetes/cmd/kube-proxy/app"
+
+	"skerry/embed/upstream"
+)
+
+const setting = "kube-proxy-arg"
+
+// New parses args and returns the function that runs kube-proxy. That works
+// once per process.
+func New(args []string) (run func(context.Context) error, err error) {
+	o, flags, err := parse(args)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) error {
+		upstream.FatalOn("Node is being deleted", errors.New("the deletion of this Node"))
+		upstream.FatalOn("NodeIPs changed for the node", errors.New("a change in this Node's addresses"))
+		if err := errors.Join(o.Complete(flags), o.Validate()); err != nil {
+			return upstream.Refused(setting, err)
+		}
+		// kube-proxy has no way to stop. Its rules outlive the process.
+		done := make(chan error, 1)
+		go func() { done <- o.Run(context.WithoutCancel(ctx)) }()
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return nil
+		}
+	}, nil
+}
+
+// Cleanup removes the rules of every kube-proxy mode.
+func Cleanup(ctx context.Context) error {
+	o, flags, err := parse([]string{"--cleanup"})
+	if err != nil {
+		return err
+	}
+	if err := o.Complete(flags); err != nil {
+		return err
+	}
+	return o.Run(ctx)
+}
+
+func parse(args []string) (*app.Options, *pflag.FlagSet, error) {
+	o := app.NewOptions()
+	flags := pflag.NewFlagSet("kube-proxy", pflag.ContinueOnError)
+	o.AddFlags(flags)
+	flags, err := upstream.Parse(setting, args, flags)
+	return o, flags, err
+}

@@ -1,0 +1,145 @@
+package certs
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"skerry/internal/atomicfile"
+)
+
+const (
+	day = 24 * time.Hour
+	// A CA cannot be redone on a device that nobody visits.
+	caLifetime   = 50 * 365 * day
+	leafLifetime = 365 * day
+	renewWithin  = 120 * day
+)
+
+// beginning precedes any clock, so that a device that boots in 1970 accepts
+// its own certificates.
+func beginning() time.Time { return time.Date(1969, time.January, 1, 0, 0, 0, 0, time.UTC) }
+
+// CA signs certificates.
+type CA struct {
+	// Chain is the signing certificate, then its issuers if a user supplied any.
+	Chain []*x509.Certificate
+	key   crypto.Signer
+}
+
+// NewCA makes a CA and stores it.
+func NewCA(files Pair, name string, now time.Time) (*CA, error) {
+	key, err := NewKey(files.Key())
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: fmt.Sprintf("skerry-%s@%d", name, now.Unix())},
+		NotBefore:             beginning(),
+		NotAfter:              now.Add(caLifetime),
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+	}
+	c, err := create(template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	return &CA{Chain: []*x509.Certificate{c}, key: key}, atomicfile.Write(files.Cert(), Encode(c), 0o644)
+}
+
+// ReadCA reads a stored CA.
+func ReadCA(files Pair) (*CA, error) {
+	key, err := ReadKey(files.Key())
+	if err != nil {
+		return nil, err
+	}
+	chain, err := ReadChain(files.Cert(), key.Public())
+	if err != nil {
+		return nil, err
+	}
+	if !chain[0].IsCA {
+		return nil, fmt.Errorf("%s is not a CA's certificate", files.Cert())
+	}
+	return &CA{Chain: chain, key: key}, nil
+}
+
+// Leaf says whom a certificate is for.
+type Leaf struct {
+	User   string
+	Groups []string
+	// Hosts are the names and addresses of a serving certificate. Without
+	// any, the certificate is a client's.
+	Hosts []string
+}
+
+func (l Leaf) template() *x509.Certificate {
+	c := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: l.User, Organization: l.Groups},
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		BasicConstraintsValid: true,
+	}
+	for _, host := range slices.Compact(slices.Sorted(slices.Values(l.Hosts))) {
+		c.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+		if ip, err := netip.ParseAddr(host); err == nil {
+			c.IPAddresses = append(c.IPAddresses, ip.AsSlice())
+		} else {
+			c.DNSNames = append(c.DNSNames, host)
+		}
+	}
+	return c
+}
+
+// Fits reports whether c is for this leaf and far from expiry.
+func (l Leaf) Fits(c *x509.Certificate, now time.Time) bool {
+	want := l.template()
+	return now.Add(renewWithin).Before(c.NotAfter) &&
+		c.Subject.CommonName == l.User &&
+		slices.Equal(slices.Sorted(slices.Values(c.Subject.Organization)), slices.Sorted(slices.Values(l.Groups))) &&
+		slices.Equal(c.DNSNames, want.DNSNames) &&
+		slices.EqualFunc(c.IPAddresses, want.IPAddresses, net.IP.Equal)
+}
+
+// Sign returns a PEM certificate for key, followed by any intermediate CAs.
+func (ca *CA) Sign(leaf Leaf, key crypto.PublicKey, now time.Time) ([]byte, error) {
+	template := leaf.template()
+	template.NotBefore, template.NotAfter = beginning(), now.Add(leafLifetime)
+	c, err := create(template, ca.Chain[0], key, ca.key)
+	if err != nil {
+		return nil, err
+	}
+	return Encode(append([]*x509.Certificate{c}, ca.Chain[:len(ca.Chain)-1]...)...), nil
+}
+
+// Ensure leaves a good certificate and key in files, and writes nothing if
+// they are there already.
+func (ca *CA) Ensure(files Pair, leaf Leaf, now time.Time) error {
+	key, err := EnsureKey(files.Key())
+	if err != nil {
+		return err
+	}
+	chain, err := ReadChain(files.Cert(), key.Public())
+	if err == nil && leaf.Fits(chain[0], now) && chain[0].CheckSignatureFrom(ca.Chain[0]) == nil {
+		return nil
+	}
+	text, err := ca.Sign(leaf, key.Public(), now)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(files.Cert(), text, 0o644)
+}
+
+func create(template, parent *x509.Certificate, key crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key, signer)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}

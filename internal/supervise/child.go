@@ -1,0 +1,153 @@
+package supervise
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"skerry/internal/health"
+	"skerry/internal/log"
+)
+
+// ExitBadSettings is the exit code (EX_CONFIG) of a process that starting
+// again cannot help.
+const ExitBadSettings = 78
+
+// ErrBadSettings marks errors that end a process with ExitBadSettings.
+var ErrBadSettings = errors.New("bad settings")
+
+// BadSettings marks err as ErrBadSettings and keeps its text.
+func BadSettings(err error) error { return badSettings{err} }
+
+type badSettings struct{ error }
+
+func (b badSettings) Unwrap() []error { return []error{b.error, ErrBadSettings} }
+
+// stableAfter is how long a process must live for its next crash to count as a first.
+const stableAfter = time.Minute
+
+// Child runs this program again as a subcommand, and restarts it with back-off.
+type Child struct {
+	Command string
+	// Input reaches the child as JSON on standard input, out of sight of ps.
+	Input any
+	Env   []string
+
+	mu   sync.Mutex // guards last
+	last error
+}
+
+// LastExit tells why the child last ended, or is nil if it never has.
+func (c *Child) LastExit() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.last
+}
+
+// Run keeps the child running until ctx ends or it refuses its settings.
+func (c *Child) Run(ctx context.Context, report func(error)) error {
+	backoff := Backoff{Min: 500 * time.Millisecond, Max: 30 * time.Second}
+	for {
+		began := time.Now()
+		err := c.runOnce(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if errors.Is(err, ErrBadSettings) {
+			return err
+		}
+		if time.Since(began) > stableAfter {
+			backoff.Reset()
+		}
+		c.mu.Lock()
+		c.last = health.Problemf("Skerry restarts it with back-off; if it keeps stopping, run with --debug", "the process stopped: %v", err)
+		c.mu.Unlock()
+		report(c.LastExit())
+		if !Sleep(ctx, backoff.Next()) {
+			return nil
+		}
+	}
+}
+
+func (c *Child) runOnce(ctx context.Context) error {
+	// /proc/self/exe is this very build, even if the file has been replaced.
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", c.Command)
+	cmd.Args[0] = os.Args[0]
+	cmd.Env = append(os.Environ(), c.Env...)
+	// In its own group, the child sees Ctrl-C only when its turn to stop comes.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = stopTimeout - time.Second
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	stderr, err := cmd.StderrPipe()
+	if err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	_ = json.NewEncoder(stdin).Encode(c.Input) // a child that died shows in Wait
+	reason := relay(stderr)
+	err = cmd.Wait()
+
+	switch {
+	case cmd.ProcessState.ExitCode() == ExitBadSettings:
+		return BadSettings(errors.New(reason))
+	case reason != "":
+		return errors.New(reason)
+	case err == nil:
+		return errors.New("it was told to")
+	}
+	return err
+}
+
+// ErrorPrefix starts the last words of a Skerry command that fails.
+const ErrorPrefix = "Error: "
+
+// relay copies a child's log to ours and returns its reason for dying, if it gave one.
+func relay(stderr io.Reader) (reason string) {
+	reader := bufio.NewReader(stderr)
+	for {
+		line, err := reader.ReadString('\n')
+		if text, ok := strings.CutPrefix(line, ErrorPrefix); ok {
+			rest, _ := io.ReadAll(reader)
+			return strings.TrimSpace(text + string(rest))
+		}
+		if reason == "" && (strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")) {
+			reason = strings.TrimSpace(line)
+		}
+		log.Raw(line)
+		if err != nil {
+			return reason
+		}
+	}
+}
+
+// Adopt is the child's side: it reads Child.Input, and returns a context that
+// ends when the parent is gone.
+func Adopt(ctx context.Context, input any) (context.Context, error) {
+	if err := json.NewDecoder(os.Stdin).Decode(input); err != nil {
+		return nil, fmt.Errorf("this command is for Skerry's own use: %w", err)
+	}
+	// With the parent gone, a log line must not kill the child in mid-stop.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+	return ctx, nil
+}

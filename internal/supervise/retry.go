@@ -1,0 +1,69 @@
+package supervise
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+// Backoff yields delays that double from Min to Max, with jitter so that many
+// nodes do not retry in step.
+type Backoff struct {
+	Min, Max time.Duration
+	last     time.Duration
+}
+
+// Next returns the next delay.
+func (b *Backoff) Next() time.Duration {
+	b.last = min(max(2*b.last, b.Min), b.Max)
+	return b.last - rand.N(b.last/4+1)
+}
+
+// Reset starts again from Min.
+func (b *Backoff) Reset() { b.last = 0 }
+
+// Sleep waits for d and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Trigger wakes a reconcile loop. Wake-ups that pile up count as one.
+type Trigger chan struct{}
+
+// NewTrigger returns a Trigger that has not fired.
+func NewTrigger() Trigger { return make(Trigger, 1) }
+
+// Fire never blocks.
+func (t Trigger) Fire() {
+	select {
+	case t <- struct{}{}:
+	default:
+	}
+}
+
+// Reconcile calls step at once, on each wake-up and every period, and sooner
+// while it fails. It reports each outcome, and returns nil when ctx ends.
+func Reconcile(ctx context.Context, wake Trigger, period time.Duration, report func(error), step func(context.Context) error) error {
+	backoff := Backoff{Min: 50 * time.Millisecond, Max: min(period, 10*time.Second)}
+	for {
+		err := step(ctx)
+		report(err)
+		delay := period
+		if err != nil {
+			delay = backoff.Next()
+		} else {
+			backoff.Reset()
+		}
+		select {
+		case <-wake:
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

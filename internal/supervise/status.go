@@ -1,0 +1,26 @@
+package supervise
+
+import (
+	"context"
+	"net/http"
+	"net/http/pprof"
+
+	"skerry/internal/health"
+	"skerry/internal/localapi"
+)
+
+// The routes of a process's local socket. Each answers with a health.Report.
+const (
+	StatusRoute = "/v1/status"
+	KnownRoute  = "/v1/status/known"
+)
+
+// ServeStatus answers on socket, with Go's profiles too, until the returned function is called.
+func (g *Group) ServeStatus(socket string) (stop func(), err error) {
+	mux := http.NewServeMux()
+	mux.Handle("GET "+StatusRoute, localapi.JSON(g.Check))
+	mux.Handle("GET "+KnownRoute, localapi.JSON(func(context.Context) health.Report { return g.Known() }))
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	return localapi.Serve(socket, mux)
+}

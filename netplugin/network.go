@@ -1,0 +1,150 @@
+// Package netplugin is the node's network: its addresses, flannel, the CNI
+// config, the firewall and the DNS server's config.
+package netplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"skerry/internal/config"
+	"skerry/internal/health"
+	"skerry/internal/supervise"
+	"skerry/netplugin/internal/firewall"
+	"skerry/netplugin/internal/flannel"
+	"skerry/netplugin/internal/nl"
+)
+
+// checkPeriod bounds how long damage that raises no event, such as a flushed
+// firewall, lasts.
+const checkPeriod = 5 * time.Second
+
+// Options configure the node's network.
+type Options struct {
+	Node    config.Node
+	Cluster config.Cluster
+	NodeIPs []netip.Addr
+	// PacketFilter is nftables or iptables.
+	PacketFilter string
+	CNIConfigDir string
+	WireGuardKey string // a file
+
+	Nodes    coreinformers.NodeInformer
+	NodesAPI coreclient.NodeInterface
+	// StopPods ends the pods on the pod network, for the kubelet to start again.
+	StopPods func(context.Context) error
+}
+
+type network struct {
+	Options
+	firewall *firewall.Firewall
+	overlay  *flannel.Overlay
+}
+
+// Run keeps the network as it should be until ctx ends, and leaves it working.
+func Run(ctx context.Context, o Options, report func(error)) error {
+	wake := supervise.NewTrigger()
+	if err := nl.Watch(ctx, wake.Fire); err != nil {
+		return err
+	}
+	if _, err := o.Nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(any) { wake.Fire() },
+		UpdateFunc: func(any, any) { wake.Fire() },
+		DeleteFunc: func(any) { wake.Fire() },
+	}); err != nil {
+		return err
+	}
+	n := &network{
+		Options:  o,
+		firewall: firewall.New(o.PacketFilter, firewall.Rules{PodCIDRs: o.Cluster.PodCIDRs, MasqueradeIPv6: o.Cluster.FlannelIPv6Masq, PodBridge: podBridge}),
+		overlay:  flannel.New(flannel.Options{Backend: o.Cluster.FlannelBackend, PodCIDRs: o.Cluster.PodCIDRs, KeyFile: o.WireGuardKey, Nodes: o.NodesAPI}),
+	}
+	return supervise.Reconcile(ctx, wake, checkPeriod, report, n.reconcile)
+}
+
+func (n *network) reconcile(ctx context.Context) error {
+	if err := PrepareHost(n.Cluster, n.NodeIPs); err != nil || n.Cluster.FlannelBackend == "none" {
+		return err
+	}
+	if err := n.firewall.Ensure(ctx); err != nil {
+		return err
+	}
+	nodes, err := n.Nodes.Lister().List(labels.Everything())
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(nodes, func(node *corev1.Node) bool { return node.Name == n.Node.Name })
+	if i < 0 || len(nodes[i].Spec.PodCIDRs) == 0 || !n.Nodes.Informer().HasSynced() {
+		return errors.New("waiting for the server to give this node a pod subnet")
+	}
+	self := nodes[i]
+	subnets, ok := flannel.Subnets(self, n.Cluster.PodCIDRs)
+	if !ok {
+		return health.Problemf("set --cluster-cidr back, or run `kubectl delete node "+self.Name+"` to get a new subnet",
+			"this node's pod subnets %v do not fit the cluster's %v", self.Spec.PodCIDRs, n.Cluster.PodCIDRs)
+	}
+	uplink, err := n.uplink()
+	if err != nil {
+		return err
+	}
+	mtu, err := n.overlay.Ensure(ctx, uplink, self)
+	if err != nil {
+		return err
+	}
+	if err := writeCNIConfig(n.CNIConfigDir, subnets, mtu, n.PacketFilter); err != nil {
+		return err
+	}
+	if renumbered(subnets) {
+		if err := errors.Join(n.StopPods(ctx), nl.DeleteLinks(podBridge)); err != nil {
+			return fmt.Errorf("moving pods to the subnet %s: %w", subnets[0], err)
+		}
+	}
+	return n.overlay.SetPeers(nodes)
+}
+
+// uplink finds the link and addresses by which other nodes reach this one's pods.
+func (n *network) uplink() (flannel.Uplink, error) {
+	addresses, err := hostAddresses()
+	if err != nil {
+		return flannel.Uplink{}, err
+	}
+	ips := n.NodeIPs
+	if n.Node.Interface != "" {
+		if ips, err = chooseIPs(addresses, config.Node{Interface: n.Node.Interface}, len(ips) > 1, ips); err != nil {
+			return flannel.Uplink{}, err
+		}
+	}
+	i := slices.IndexFunc(addresses, func(a address) bool { return a.ip == ips[0] })
+	if i < 0 {
+		return flannel.Uplink{}, health.Warning(health.Problemf("check the network cable or DHCP; pods on this node go on",
+			"the node's address %s is gone, or its link is down", ips[0]))
+	}
+	link, err := net.InterfaceByName(addresses[i].link)
+	if err != nil {
+		return flannel.Uplink{}, err
+	}
+	uplink := flannel.Uplink{Link: link, Local: ips, Public: slices.Clone(ips)}
+	for _, external := range n.Node.ExternalIPs {
+		for i, ip := range ips {
+			if n.Cluster.FlannelExternalIP && external.Is4() == ip.Is4() {
+				uplink.Public[i] = external
+			}
+		}
+	}
+	return uplink, nil
+}
+
+// Cleanup removes every link, route and rule that Run and the CNI plugins made.
+func Cleanup(ctx context.Context, podCIDRs []netip.Prefix) error {
+	return errors.Join(flannel.Cleanup(podCIDRs), nl.DeleteLinks(podBridge, hostLink), firewall.Cleanup(ctx))
+}

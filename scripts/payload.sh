@@ -1,0 +1,36 @@
+#!/bin/sh
+# Builds the helper programs from source into .cache/payload, and compresses
+# them into embed/payload/files, from where the binary embeds them.
+set -eu
+cd "$(dirname "$0")/.."
+. scripts/goenv.sh
+
+built=.cache/payload
+packed=embed/payload/files
+plugins=github.com/containernetworking/plugins/plugins
+containerd=github.com/containerd/containerd/v2
+runc=github.com/opencontainers/runc
+
+version() { go list -m -f '{{.Version}}' "$1"; }
+
+mkdir -p "$built"
+go build -o "$built/" -ldflags "-s -w
+	-X $containerd/version.Version=$(version $containerd)
+	-X sigs.k8s.io/cri-tools/pkg/version.Version=$(version sigs.k8s.io/cri-tools)" \
+	$containerd/cmd/containerd-shim-runc-v2 sigs.k8s.io/cri-tools/cmd/crictl \
+	$plugins/main/bridge $plugins/ipam/host-local $plugins/meta/portmap
+
+# runc needs C to enter namespaces and to use libseccomp.
+CGO_ENABLED=1 go build -o "$built/" -tags seccomp,netgo,osusergo,urfave_cli_no_docs,runc_nocriu \
+	-ldflags '-s -w -linkmode external -extldflags -static' $runc
+
+# Upstream's own pause program: in C, it costs a pod some 40 KiB.
+go mod download k8s.io/kubernetes
+pause=$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)/build/pause/linux/pause.c
+${CC:-gcc} -Os -s -static -o "$built/pause" "$pause"
+
+(cd "$built" && sha256sum -- *) >"$built.sums"
+cmp -s "$built.sums" "$packed/SHA256SUMS" && exit
+rm -f "$packed"/*
+zstd -q -12 -T0 --output-dir-flat "$packed" "$built"/*
+cp "$built.sums" "$packed/SHA256SUMS"

@@ -1,0 +1,66 @@
+// Package builtin keeps the few API objects that Skerry's nodes rely on.
+package builtin
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"skerry/internal/config"
+	"skerry/internal/supervise"
+)
+
+const (
+	manager        = "skerry"
+	managedByLabel = "app.kubernetes.io/managed-by"
+	// repairPeriod bounds how long a deleted object stays away. Applying an
+	// unchanged one writes nothing.
+	repairPeriod = 2 * time.Minute
+)
+
+var apply = metav1.ApplyOptions{FieldManager: manager, Force: true}
+
+func ours() map[string]string { return map[string]string{managedByLabel: manager} }
+
+// Objects reconciles the built-in objects.
+type Objects struct {
+	client  kubernetes.Interface
+	cluster config.Cluster
+	node    string
+	nodes   corelisters.NodeLister
+	wake    supervise.Trigger
+}
+
+// New returns the objects of a cluster whose server is the named node.
+func New(client kubernetes.Interface, cluster config.Cluster, node string) *Objects {
+	return &Objects{client: client, cluster: cluster, node: node, wake: supervise.NewTrigger()}
+}
+
+// Watch must be called before Run.
+func (o *Objects) Watch(nodes coreinformers.NodeInformer) {
+	o.nodes = nodes.Lister()
+	// This fails only on a stopped informer.
+	_, _ = nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { o.wake.Fire() },
+		UpdateFunc: func(before, after any) {
+			if !reflect.DeepEqual(before.(*corev1.Node).Status.RuntimeHandlers, after.(*corev1.Node).Status.RuntimeHandlers) {
+				o.wake.Fire()
+			}
+		},
+	})
+}
+
+// Run reconciles until ctx ends.
+func (o *Objects) Run(ctx context.Context, report func(error)) error {
+	return supervise.Reconcile(ctx, o.wake, repairPeriod, report, func(ctx context.Context) error {
+		return errors.Join(o.nodeRole(ctx), o.dns(ctx), o.runtimeClasses(ctx), o.serverLabel(ctx))
+	})
+}

@@ -1,0 +1,82 @@
+package builtin
+
+import (
+	"context"
+	"fmt"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	nodeapply "k8s.io/client-go/applyconfigurations/node/v1"
+	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
+
+	"skerry/internal/wire"
+)
+
+// nodeRole lets nodes read what their network and DNS need, on top of what
+// the Node authorizer gives a kubelet.
+func (o *Objects) nodeRole(ctx context.Context) error {
+	const name = "skerry:node"
+	read := func(group string, resources ...string) *rbacapply.PolicyRuleApplyConfiguration {
+		return rbacapply.PolicyRule().WithAPIGroups(group).WithResources(resources...).WithVerbs("get", "list", "watch")
+	}
+	role := rbacapply.ClusterRole(name).WithLabels(ours()).WithRules(
+		read("", "nodes", "namespaces", "services"),
+		read("discovery.k8s.io", "endpointslices"),
+		read("networking.k8s.io", "servicecidrs"),
+		rbacapply.PolicyRule().WithAPIGroups("events.k8s.io").WithResources("events").WithVerbs("create", "patch"),
+	)
+	if _, err := o.client.RbacV1().ClusterRoles().Apply(ctx, role, apply); err != nil {
+		return err
+	}
+	binding := rbacapply.ClusterRoleBinding(name).WithLabels(ours()).
+		WithRoleRef(rbacapply.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(name)).
+		WithSubjects(rbacapply.Subject().WithAPIGroup(rbacv1.GroupName).WithKind(rbacv1.GroupKind).WithName(wire.NodeGroup))
+	_, err := o.client.RbacV1().ClusterRoleBindings().Apply(ctx, binding, apply)
+	return err
+}
+
+// runtimeClasses makes a class for each optional runtime that some node has.
+// One that a user already made is theirs.
+func (o *Objects) runtimeClasses(ctx context.Context) error {
+	if !o.cluster.Enabled("runtimes") {
+		return nil
+	}
+	nodes, err := o.nodes.List(labels.Everything())
+	if err != nil {
+		return err
+	}
+	// A node names its own handlers, so only known ones count.
+	wanted := map[string]bool{"crun": true, "nvidia": true, "nvidia-cdi": true, "nvidia-experimental": true}
+	classes := o.client.NodeV1().RuntimeClasses()
+	for _, node := range nodes {
+		for _, handler := range node.Status.RuntimeHandlers {
+			if !wanted[handler.Name] {
+				continue
+			}
+			delete(wanted, handler.Name)
+			_, err := classes.Get(ctx, handler.Name, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				_, err = classes.Apply(ctx, nodeapply.RuntimeClass(handler.Name).WithLabels(ours()).WithHandler(handler.Name), apply)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// serverLabel gives the server's node the role that it may not claim itself.
+func (o *Objects) serverLabel(ctx context.Context) error {
+	const label = "node-role.kubernetes.io/control-plane"
+	node, _ := o.nodes.Get(o.node)
+	if node == nil || metav1.HasLabel(node.ObjectMeta, label) {
+		return nil
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"}}}`, label)
+	_, err := o.client.CoreV1().Nodes().Patch(ctx, o.node, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
+	return err
+}
