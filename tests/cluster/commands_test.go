@@ -72,7 +72,7 @@ func TestCommandsWithNoServer(t *testing.T) {
 
 	t.Run("status", func(t *testing.T) {
 		_, err := h.Try("skerry", "status")
-		expectError(t, err, "not running", "skerry server")
+		expectError(t, err, "not running", "Fix:")
 	})
 
 	t.Run("completion", func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -64,12 +65,16 @@ func (p *Process) WaitForLog(t testing.TB, text string) {
 	t.Helper()
 	Eventually(t, fmt.Sprintf("%s to log %q", p.name, text), func() error {
 		t.Helper()
-		running := p.Running()
-		err := Contains(p.Log(t), text)
-		if err != nil && !running {
-			t.Fatalf("%s ended (%v): %v", p.name, p.cmd.ProcessState, err)
+		running, log := p.Running(), p.Log(t)
+		switch {
+		case strings.Contains(log, text):
+			return nil
+		case !running:
+			t.Fatalf("%s ended (%v) before it logged %q", p.name, p.cmd.ProcessState, text)
+		case strings.Contains(log, "\npanic: "):
+			t.Fatalf("a child of %s panicked", p.name)
 		}
-		return err
+		return fmt.Errorf("its log ends with: %s", lastLines(log, 2))
 	})
 }
 
