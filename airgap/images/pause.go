@@ -43,9 +43,12 @@ func (s *Store) ensurePause(ctx context.Context, binary string) error {
 		return err
 	}
 	img, stamp := image{name, manifest.Descriptor, config.Digest.String()}, manifest.Digest.String()
-	if present, err := s.holds(ctx, pauseHolder, stamp); err != nil {
+	held, err := s.holds(ctx, pauseHolder, stamp)
+	if err != nil {
 		return err
-	} else if present {
+	}
+	// An archive exported under another release may have moved the tag.
+	if current, err := s.find(ctx, name); held && err == nil && current.id == img.id {
 		return s.awaitCRI(ctx, img, true)
 	}
 	return s.withLease(ctx, func(ctx context.Context) error {

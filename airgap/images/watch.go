@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -68,7 +69,7 @@ func (s *Store) Watch(ctx context.Context, dir string, report func(error)) error
 		case <-retry:
 			due = time.After(0)
 		case f.pullProblems = <-f.lists.results:
-			report(errors.Join(problems, f.pullProblems))
+			report(summarize(problems, f.pullProblems))
 		case <-due:
 			due, retry = nil, nil
 			maps.DeleteFunc(written, func(_ string, at time.Time) bool { return time.Since(at) >= settleTime })
@@ -89,10 +90,20 @@ func (s *Store) Watch(ctx context.Context, dir string, report func(error)) error
 				delay = 0
 			}
 			problems = err
-			report(errors.Join(problems, f.pullProblems))
+			report(summarize(problems, f.pullProblems))
 			f.lists.start(ctx)
 		}
 	}
+}
+
+// summarize keeps each fix beside its file when there are several. Otherwise
+// the first one's would be shown as the fix for all.
+func summarize(problems ...error) error {
+	err := errors.Join(problems...)
+	if err == nil || !strings.Contains(err.Error(), "\n") {
+		return err
+	}
+	return health.Problemf("correct or remove each of these files", "%s", err.Error())
 }
 
 func watchProblem(dir string, err error) error {

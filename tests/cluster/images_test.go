@@ -61,7 +61,7 @@ configs:
 	drop(t, "oci.tar.zst", zstandard(t, ociArchive(t, "tag-only", workloadImage(t, "oci"))))
 	drop(t, "late.tar", late[:len(late)/2])
 	drop(t, "README.md", "Not an image, and no fault.")
-	const flag = "--disable-default-registry-endpoint"
+	const flag, pause = "--disable-default-registry-endpoint", "skerry.internal/pause:1"
 	server := h.Start(t, "skerry", "server", flag)
 	c := harness.Connect(t, h, server)
 
@@ -125,6 +125,7 @@ configs:
 
 	t.Run("a restart imports only what is missing", func(t *testing.T) {
 		h.Run(t, "skerry", "ctr", "images", "remove", "images.test/late:1")
+		h.Run(t, "skerry", "ctr", "images", "tag", "--force", "images.test/docker:1", pause)
 		server.Stop(t)
 		if text := server.Log(t); strings.Contains(text, "-secret") {
 			t.Errorf("a password is in the log:\n%s", text)
@@ -134,13 +135,15 @@ configs:
 		if text := server.Log(t); strings.Count(text, "Imported") != 1 || !strings.Contains(text, "from late.tar") {
 			t.Errorf("want one import, of late.tar, in:\n%s", text)
 		}
-		waitForPin(t, h, "images.test/docker:1", true)
+		if waitForPin(t, h, pause, true) == waitForPin(t, h, "images.test/docker:1", true) {
+			t.Error("the pause image did not get its tag back")
+		}
 	})
 
 	t.Run("the folder is removed and made again", func(t *testing.T) {
 		remove(t, "")
 		waitForPin(t, h, "images.test/late:1", false)
-		waitForPin(t, h, "skerry.internal/pause:1", true)
+		waitForPin(t, h, pause, true)
 		drop(t, "again.tar", late)
 		waitForPin(t, h, "images.test/late:1", true)
 	})
