@@ -129,11 +129,15 @@ func (h *Host) Do(f func() error) error { return enter(h.dir, unix.CLONE_NEWNET,
 // DialContext connects from inside the host. The address must be an IP address
 // and port, or the path of a Unix socket in the host.
 func (h *Host) DialContext(ctx context.Context, network, address string) (conn net.Conn, err error) {
-	// A name would be looked up, and maybe dialled, on the machine's network.
-	if _, err := netip.ParseAddrPort(address); err != nil && network != "unix" {
+	// A slow dial must stay out of the mount namespace, or it keeps the disk busy.
+	namespaces := unix.CLONE_NEWNET
+	if network == "unix" {
+		namespaces |= unix.CLONE_NEWNS
+	} else if _, err := netip.ParseAddrPort(address); err != nil {
+		// A name would be looked up, and maybe dialled, on the machine's network.
 		return nil, fmt.Errorf("dial %s in host %s: %w", address, h.Name, err)
 	}
-	err = enter(h.dir, unix.CLONE_NEWNET|unix.CLONE_NEWNS, func() error {
+	err = enter(h.dir, namespaces, func() error {
 		conn, err = new(net.Dialer).DialContext(ctx, network, address)
 		return err
 	})
