@@ -5,7 +5,9 @@ import (
 	"context"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/flagz"
+	"k8s.io/apiserver/pkg/server/routes"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 	basecompatibility "k8s.io/component-base/compatibility"
@@ -52,6 +54,8 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 		return err
 	}
 	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
+	generic := config.KubeAPIs.ControlPlane.Generic
+	generic.SkipOpenAPIInstallation = true
 	ready, err := config.Complete()
 	if err != nil {
 		return err
@@ -60,10 +64,13 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	if err != nil {
 		return err
 	}
+	builtIn := chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer)
+	serveOpenAPIOnDemand(builtIn.Handler, routes.OpenAPI{Config: generic.OpenAPIConfig, V3Config: generic.OpenAPIV3Config})
 	prepared, err := chain.PrepareRun()
 	if err != nil {
 		return err
 	}
+	generic.OpenAPIV3Config.Definitions = nil // a cache, which documents can do without
 	return prepared.Run(ctx)
 }
 
