@@ -58,6 +58,7 @@ func runKubectl(args []string) error {
 func runCtr(args []string) error {
 	setDefault("CONTAINERD_ADDRESS", paths.ContainerdSocket)
 	setDefault("CONTAINERD_NAMESPACE", "k8s.io")
+	setDefault("CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS", "true") // they are about Skerry's choices, not the user's
 	return ctr.Main(context.Background(), args)
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/spf13/pflag"
-	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/kubernetes/cmd/kubelet/app"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
 
@@ -31,7 +30,7 @@ func New(args []string) (run func(context.Context) error, err error) {
 
 	return func(ctx context.Context) error {
 		// Only the command can merge config files, drop-ins and flags. It
-		// stops on a signal or RequestShutdown, not with its context.
+		// stops on a signal or with the process, not with its context.
 		command := app.NewKubeletCommand(ctx)
 		done := make(chan error, 1)
 		go func() { done <- command.RunE(command, args) }()
@@ -42,7 +41,6 @@ func New(args []string) (run func(context.Context) error, err error) {
 			}
 			<-ctx.Done() // it saw the signal before our turn to stop came
 		case <-ctx.Done():
-			genericapiserver.RequestShutdown()
 		}
 		return nil
 	}, nil

@@ -3,6 +3,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
@@ -20,10 +21,10 @@ func New(args []string) (run func(context.Context) error, err error) {
 		return nil, err
 	}
 	return func(ctx context.Context) error {
-		if err := utilerrors.NewAggregate(o.Validate()); err != nil {
+		config, scheduler, err := app.Setup(ctx, o)
+		if errors.As(err, new(utilerrors.Aggregate)) { // only validation returns a list
 			return upstream.Refused(setting, err)
 		}
-		config, scheduler, err := app.Setup(ctx, o)
 		if err != nil {
 			return err
 		}

@@ -106,6 +106,9 @@ func (b *Board) Report(name string, err error) {
 		return
 	}
 	e.Cause, e.Fix = Explain(err)
+	if state == Failed && !known {
+		e.Fix = "if it lasts, restart Skerry with --debug and read the log"
+	}
 	// An unexplained error is logged once, because its text may vary endlessly.
 	due := e.logged == "" && b.now().Sub(e.Since) >= grace
 	if due || (known || state == Warned) && e.logged != e.Cause {

@@ -41,7 +41,6 @@ type Child struct {
 	Command string
 	// Input reaches the child as JSON on standard input, out of sight of ps.
 	Input any
-	Env   []string
 
 	mu   sync.Mutex // guards last
 	last error
@@ -83,7 +82,6 @@ func (c *Child) runOnce(ctx context.Context) error {
 	// /proc/self/exe is this very build, even if the file has been replaced.
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", c.Command)
 	cmd.Args[0] = os.Args[0]
-	cmd.Env = append(os.Environ(), c.Env...)
 	// In its own group, the child sees Ctrl-C only when its turn to stop comes.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
@@ -129,7 +127,10 @@ func relay(stderr io.Reader) (reason string) {
 		if reason == "" && (strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")) {
 			reason = strings.TrimSpace(line)
 		}
-		log.Raw(line)
+		// The API server's etcd client writes JSON here, and cannot be told not to.
+		if log.Debugging() || !strings.HasPrefix(line, `{"level":`) {
+			log.Raw(line)
+		}
 		if err != nil {
 			return reason
 		}

@@ -61,9 +61,6 @@ func bypassProxy(s *config.Settings, ips []netip.Addr) {
 
 func controlChild(o server.Options) supervise.Component {
 	child := &supervise.Child{Command: ControlCommand, Input: o}
-	if !o.Debug {
-		child.Env = []string{"ETCD_CLIENT_DEBUG=fatal"} // this client logs by itself
-	}
 	return supervise.Component{Name: ControlCommand, Run: child.Run, Check: func(ctx context.Context) error {
 		var report health.Report
 		err := localapi.Get(ctx, paths.ControlSocket, supervise.KnownRoute, &report)
