@@ -10,7 +10,6 @@ import (
 
 	"github.com/containerd/containerd/v2/core/content"
 	ctrimages "github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/plugins/content/local"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
@@ -61,14 +60,6 @@ func (l layout) archive(entries ...ocispec.Descriptor) []byte {
 func named(name string, desc ocispec.Descriptor) ocispec.Descriptor {
 	desc.Annotations = map[string]string{ocispec.AnnotationRefName: name}
 	return desc
-}
-
-func newContentStore(t *testing.T) content.Store {
-	store, err := local.NewStore(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	return store
 }
 
 // describe returns the names of an archive's images, then its problems.
@@ -127,7 +118,7 @@ func TestImagesIn(t *testing.T) {
 		"cut short":    {func(l layout) []byte { return l.archive(l.native())[:520] }, "the archive is cut short"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got := describe(t, newContentStore(t), tc.build(layout{t, map[string][]byte{}})); !strings.HasPrefix(got, tc.want) {
+			if got := describe(t, newMemoryStore(), tc.build(layout{t, map[string][]byte{}})); !strings.HasPrefix(got, tc.want) {
 				t.Errorf("got %q, want %q", got, tc.want)
 			}
 		})
@@ -135,7 +126,7 @@ func TestImagesIn(t *testing.T) {
 }
 
 func TestCutArchiveDoesNotSpoilTheNext(t *testing.T) {
-	store := newContentStore(t)
+	store := newMemoryStore()
 	l := layout{t, map[string][]byte{}}
 	whole := l.archive(named("a.test/app:1", l.native()))
 	cut := tarOf(t, map[string][]byte{"index.json": bytes.Repeat([]byte("x"), len(l.files["index.json"]))})[:550]
