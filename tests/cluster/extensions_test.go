@@ -40,9 +40,11 @@ func checkBuiltInOpenAPI(t *testing.T, c *harness.Cluster) {
 	const manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, %s}"
 	c.Apply(t, fmt.Sprintf(manifest, "data: {a: one, b: two}"))
 	c.Apply(t, fmt.Sprintf(manifest, "data: {b: three}"))
-	_, err := c.TryKubectl(fmt.Sprintf(manifest, "data: {c: four}"), "apply", "--server-side", "--field-manager=other", "--filename=-")
+	data := func() string { return c.Kubectl(t, "get", "configmap", "settings", "--output=jsonpath={.data}") }
+	expectText(t, data(), `{"b":"three"}`)
+	_, err := c.TryKubectl(fmt.Sprintf(manifest, "data: {b: three, c: four}"), "apply", "--server-side", "--filename=-")
 	harness.Must(t, err)
-	expectText(t, c.Kubectl(t, "get", "configmap", "settings", "--output=jsonpath={.data}"), `{"b":"three","c":"four"}`)
+	expectText(t, data(), `{"b":"three","c":"four"}`)
 
 	_, err = c.TryKubectl(fmt.Sprintf(manifest, "dada: {}"), "apply", "--filename=-")
 	expectError(t, err, `unknown field "dada"`)
