@@ -180,13 +180,11 @@ func (h *Host) Processes() ([]Process, error) {
 // Stop kills every process of the host and unmounts its disk cleanly. Stopping
 // a host that is off does nothing.
 func (h *Host) Stop() error {
-	if h.Network != nil {
-		// The kernel would remove the cable too, but in its own time.
-		if err := h.Network.unplug(h); err != nil {
-			return err
-		}
-	}
 	if err := stopKeeper(h.dir); err != nil {
+		return err
+	}
+	// The kernel would remove the cable too, but in its own time.
+	if err := h.unplug(); err != nil {
 		return err
 	}
 	return h.awaitDiskRelease()
@@ -197,7 +195,8 @@ func (h *Host) PowerCut() error {
 	if err := h.cutDisk(); err != nil {
 		return err
 	}
-	return h.Stop()
+	// Peers must hear silence, not the kernel closing each connection.
+	return errors.Join(h.unplug(), h.Stop())
 }
 
 // Remove stops the host and deletes its folder.

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -204,9 +205,17 @@ func birth(pid int) string {
 	return strings.TrimSpace(string(boot)) + "/" + fields[startTime]
 }
 
+// describe reports false for a process that has ended.
 func describe(pid int) (Process, bool) {
+	// The arguments are blank for a moment during exec and exit.
+	var args []byte
+	for range 500 {
+		if args, _ = os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); len(args) > 0 || birth(pid) == "" {
+			break
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
 	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	return Process{
 		PID:  pid,
 		Name: strings.TrimSuffix(string(name), "\n"),

@@ -126,8 +126,11 @@ func (n *Network) plug(name, port string, owner *keeper) error {
 	})
 }
 
-func (n *Network) unplug(h *Host) error {
-	err := n.Do(func() error {
+func (h *Host) unplug() error {
+	if h.Network == nil {
+		return nil
+	}
+	err := h.Network.Do(func() error {
 		return netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: h.Port()}})
 	})
 	if errors.Is(err, ErrOff) || errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EINVAL) {
