@@ -123,6 +123,7 @@ func (c *Cluster) awaitReady(ctx context.Context, log logReader) error {
 		return err
 	}
 	for deadline := time.Now().Add(readyTimeout); ; {
+		asked := time.Now()
 		r := report(ctx, server)
 		switch {
 		case r.Healthy:
@@ -133,7 +134,8 @@ func (c *Cluster) awaitReady(ctx context.Context, log logReader) error {
 			return log.explain(fmt.Sprintf("the cluster is still running, but is not ready after %s: %v", readyTimeout, r.Err()))
 		}
 		c.progress(fmt.Sprint("Waiting for the cluster: ", r.Err()))
-		if !supervise.Sleep(ctx, pollInterval) {
+		// On a slow machine, asking takes time that the server needs.
+		if !supervise.Sleep(ctx, max(pollInterval, 2*time.Since(asked))) {
 			return health.Problemf("skerry dev down removes it", "interrupted; the cluster goes on starting")
 		}
 	}
