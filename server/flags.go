@@ -63,6 +63,9 @@ func (o Options) controllerManagerArgs() []string {
 		"root-ca-file":                     tls.Pair(pki.ServerCA).Cert(),
 		"service-account-private-key-file": tls.ServiceKey(),
 		"use-service-account-credentials":  "true",
+		// Its client talks over loopback, and the default limit slows a first start by seconds.
+		"kube-api-qps":   "500",
+		"kube-api-burst": "500",
 		// The default is under /usr, which is often read-only.
 		"flex-volume-plugin-dir": paths.FlexVolumes,
 	}

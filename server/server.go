@@ -87,7 +87,10 @@ func (o Options) components() ([]supervise.Component, error) {
 		return nil, err
 	}
 	objects := builtin.New(client, o.Cluster, o.Node.Name)
-	hooks := apiserver.Hooks{Informers: func(f informers.SharedInformerFactory) { objects.Watch(f.Core().V1().Nodes()) }}
+	hooks := apiserver.Hooks{
+		AdvertisePort: o.Server.AdvertisePort,
+		Informers:     func(f informers.SharedInformerFactory) { objects.Watch(f.Core().V1().Nodes()) },
+	}
 
 	components := []supervise.Component{
 		{Name: "datastore", Run: o.store().Run},

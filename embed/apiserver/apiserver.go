@@ -3,6 +3,7 @@ package apiserver
 
 import (
 	"context"
+	"net"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	genericapiserver "k8s.io/apiserver/pkg/server"
@@ -38,6 +39,8 @@ func New(args []string) (*Server, error) {
 
 // Hooks let Skerry's own code take part in the API server.
 type Hooks struct {
+	// AdvertisePort, if set, is the port in the kubernetes Service's endpoint.
+	AdvertisePort uint16
 	// Informers is called before the server starts its informers. Sharing
 	// them saves a second copy of every watched object.
 	Informers func(informers.SharedInformerFactory)
@@ -59,6 +62,12 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	ready, err := config.Complete()
 	if err != nil {
 		return err
+	}
+	if hooks.AdvertisePort != 0 {
+		// Only the aggregator's copy serves. This one is asked for its port.
+		advertised := *generic.SecureServing
+		advertised.Listener = listenerAt{advertised.Listener, hooks.AdvertisePort}
+		generic.SecureServing = &advertised
 	}
 	chain, err := app.CreateServerChain(ready)
 	if err != nil {
@@ -90,3 +99,10 @@ func (s *Server) complete(ctx context.Context) (completed options.CompletedOptio
 	completed.InformerName, err = cache.NewInformerName("kube-apiserver")
 	return completed, err
 }
+
+type listenerAt struct {
+	net.Listener
+	port uint16
+}
+
+func (l listenerAt) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero, Port: int(l.port)} }

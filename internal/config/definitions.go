@@ -50,7 +50,7 @@ func processSettings(s *Settings) []setting {
 		{name: "v", short: "v", into: one(&s.Verbosity, "level", parseVerbosity),
 			help: "Kubernetes log level; above 0 it implies debug"},
 		{name: "log", short: "l", into: one(&s.LogFile, "path", parsePath),
-			help: "File to write the log to"},
+			help: "File to append the log to, besides standard error"},
 	}
 }
 
@@ -69,7 +69,7 @@ func nodeSettings(n *Node) []setting {
 		{name: "flannel-iface", into: one(&n.Interface, "name", parseInterface),
 			help: "Network interface for traffic between nodes"},
 		{name: "bind-address", def: "0.0.0.0", into: one(&n.BindAddress, "ip", parseIP),
-			help: "Address to listen on"},
+			help: "Address on which the API and the kubelet listen"},
 		{name: "resolv-conf", k3s: "RESOLV_CONF", into: one(&n.ResolvConf, "path", parsePath),
 			help: "File that names the upstream DNS servers for pods; detected by default"},
 		{name: "kubelet-arg", into: arguments(&n.KubeletArgs), secret: true,
@@ -101,7 +101,7 @@ func nodeSettings(n *Node) []setting {
 		{name: "protect-kernel-defaults", into: boolean(&n.ProtectKernelDefaults),
 			help: "Make the kubelet fail on kernel settings that it would otherwise change"},
 		{name: "enable-pprof", into: boolean(&n.EnablePprof),
-			help: "Serve Go profiles"},
+			help: "Serve Go profiles on the components' authenticated ports"},
 	}
 }
 

@@ -72,7 +72,7 @@ func parseOptionalPort(text string) (uint16, error) {
 
 func parseListenPort(text string) (uint16, error) {
 	port, err := parsePort(text)
-	if slices.Contains([]uint16{10248, 10249, 10250, 10256, 10257, 10259}, port) {
+	if slices.Contains([]uint16{10053, 10250, 10256, 10257, 10259}, port) {
 		err = health.Problemf("choose another port", "another Kubernetes component listens there")
 	}
 	return port, err

@@ -130,12 +130,12 @@ func TestNeededPorts(t *testing.T) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
-	check(config.RoleServer, "6443, 10257, 10259, 10250, 10248, 10256, 10249, 8472/udp")
-	check(config.RoleAgent, "10250, 10248, 10256, 10249, 8472/udp")
+	check(config.RoleServer, "6443, 10257, 10259, 10250, 10053/udp, 10053, 10256, 8472/udp")
+	check(config.RoleAgent, "10250, 10053/udp, 10053, 10256, 8472/udp")
 	s.Node.KubeletArgs = []string{"port=1", "port=20250", "healthz-port=0", "read-only-port=9"}
 	s.Node.KubeProxyArgs = []string{"healthz-bind-address=[::1]:20256", "metrics-bind-address=0.0.0.0"}
 	s.Server.DisableScheduler, s.Cluster.FlannelBackend = true, "none"
-	check(config.RoleServer, "6443, 10257, 20250, 20256, 10249")
+	check(config.RoleServer, "6443, 10257, 20250, 10053/udp, 10053, 20256")
 }
 
 func TestBusyPortNamesItsHolder(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/internal/config"
+	"skerry/internal/wire"
 )
 
 // port is an address that a component listens on.
@@ -53,10 +54,15 @@ func neededPorts(s *config.Settings, role config.Role) []port {
 		}
 	}
 	add("the kubelet", s.Node.BindAddress, 10250, "kubelet-arg", s.Node.KubeletArgs, "port", "PORT")
-	add("the kubelet's health check", loopback, 10248, "kubelet-arg", s.Node.KubeletArgs, "healthz-port", "PORT")
+	add("the kubelet's health check", loopback, 0, "kubelet-arg", s.Node.KubeletArgs, "healthz-port", "PORT")
+	if s.Cluster.Enabled("coredns") {
+		for _, network := range []string{"udp", "tcp"} {
+			ports = append(ports, port{network: network, number: wire.DNSPort, user: "cluster DNS", move: "--disable=coredns"})
+		}
+	}
 	if !s.Cluster.DisableKubeProxy {
-		add("kube-proxy's health check", netip.Addr{}, 10256, "kube-proxy-arg", s.Node.KubeProxyArgs, "healthz-bind-address", "0.0.0.0:PORT")
-		add("kube-proxy's metrics", loopback, 10249, "kube-proxy-arg", s.Node.KubeProxyArgs, "metrics-bind-address", "127.0.0.1:PORT")
+		add("kube-proxy's health check", loopback, 10256, "kube-proxy-arg", s.Node.KubeProxyArgs, "healthz-bind-address", "127.0.0.1:PORT")
+		add("kube-proxy's metrics", loopback, 0, "kube-proxy-arg", s.Node.KubeProxyArgs, "metrics-bind-address", "127.0.0.1:PORT")
 	}
 	overlay := port{network: "udp", user: "the pod network", move: "--flannel-backend=host-gw"}
 	switch s.Cluster.FlannelBackend {

@@ -84,7 +84,7 @@ const maxTemplateBytes = 1 << 20
 
 // Write stores the config at path, through the user's template if one is beside it.
 func (c Config) Write(path string) error {
-	root := template.New("user").Funcs(template.FuncMap{"toml": toml})
+	root := template.New("user").Funcs(template.FuncMap{"toml": quote})
 	template.Must(root.New("base").Parse(baseTemplate))
 
 	source, origin := []byte(`{{template "base" .}}`), "the base template"
@@ -111,8 +111,8 @@ func (c Config) Write(path string) error {
 	return atomicfile.Write(path, []byte(text.String()), 0o600)
 }
 
-// toml quotes a string or a list of them, which JSON writes the same way.
-func toml(value any) (string, error) {
+// quote writes a string or a list of them as TOML, which spells both as JSON does.
+func quote(value any) (string, error) {
 	text, err := json.Marshal(value)
 	return string(text), err
 }

@@ -1,0 +1,56 @@
+package netplugin
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"skerry/internal/config"
+)
+
+func ips(texts ...string) (list []netip.Addr) {
+	for _, text := range texts {
+		list = append(list, netip.MustParseAddr(text))
+	}
+	return list
+}
+
+func TestChooseIPs(t *testing.T) {
+	docker := address{ips("172.17.0.1")[0], "docker0", noDefaultRoute}
+	isolated := address{ips("192.168.9.2")[0], "eth1", noDefaultRoute}
+	wired := address{ips("192.168.1.2")[0], "eth0", 100}
+	wifi := address{ips("192.168.2.2")[0], "wlan0", 600}
+	v6 := address{ips("fd00::2")[0], "eth0", 100}
+	random := rand.New(rand.NewPCG(1, 2))
+	for name, c := range map[string]struct {
+		host    []address
+		node    config.Node
+		dual    bool
+		current []netip.Addr
+		want    string
+	}{
+		"only loopback":        {want: "[203.0.113.1]"},
+		"only Docker's bridge": {host: []address{docker}, want: "[203.0.113.1]"},
+		"no gateway":           {host: []address{docker, isolated}, want: "[192.168.9.2]"},
+		"the lowest metric":    {host: []address{docker, isolated, wifi, wired, v6}, want: "[192.168.1.2]"},
+		"a working one stays":  {host: []address{wifi, wired}, current: ips("192.168.2.2"), want: "[192.168.2.2]"},
+		"the fallback goes":    {host: []address{{ips(fallbackIPv4)[0], hostLink, noDefaultRoute}, wifi}, current: ips(fallbackIPv4), want: "[192.168.2.2]"},
+		"dual-stack":           {host: []address{wired, v6}, dual: true, want: "[192.168.1.2 fd00::2]"},
+		"dual-stack, no IPv6":  {host: []address{wired}, dual: true, want: "[192.168.1.2 2001:db8:5e::1]"},
+		"by interface":         {host: []address{wired, isolated}, node: config.Node{Interface: "eth1"}, want: "[192.168.9.2]"},
+		"by address":           {host: []address{wired, wifi}, node: config.Node{IPs: ips("192.168.2.2")}, want: "[192.168.2.2]"},
+		"a foreign address":    {host: []address{wired}, node: config.Node{IPs: ips("192.168.2.2")}, want: "[]"},
+		"a missing interface":  {host: []address{wired}, node: config.Node{Interface: "eth7"}, want: "[]"},
+	} {
+		for range 10 { // the kernel's order must not matter
+			host := slices.Clone(c.host)
+			random.Shuffle(len(host), func(i, j int) { host[i], host[j] = host[j], host[i] })
+			got, err := chooseIPs(host, c.node, c.dual, c.current)
+			if fmt.Sprint(got) != c.want || (err != nil) != (c.want == "[]") {
+				t.Fatalf("%s: got %v and %v, want %s", name, got, err, c.want)
+			}
+		}
+	}
+}
