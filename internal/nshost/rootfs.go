@@ -138,7 +138,12 @@ func (h *Host) showShared(root string) error {
 		if !filepath.IsAbs(path) {
 			return fmt.Errorf("shared path %s is not absolute", path)
 		}
-		if err := bindReadOnly(path, filepath.Join(root, path)); err != nil {
+		target := filepath.Join(root, path)
+		want, _ := os.Stat(path)
+		if seen, err := os.Stat(target); err == nil && os.SameFile(want, seen) {
+			continue // it shows already, and a mount would vanish if it were replaced
+		}
+		if err := bindReadOnly(path, target); err != nil {
 			return err
 		}
 	}
