@@ -45,8 +45,13 @@ func devFootprint(t *testing.T, machine *harness.Host) string {
 
 func devExpectSame(t *testing.T, what, before, after string) {
 	t.Helper()
+	only := func(in, notIn string) string {
+		others := slices.Collect(strings.Lines(notIn))
+		return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(in)),
+			func(line string) bool { return slices.Contains(others, line) }), "")
+	}
 	if before != after {
-		t.Errorf("%s changed.\n--- before\n%s\n--- after\n%s", what, before, after)
+		t.Errorf("%s changed.\n--- only before\n%s--- only after\n%s", what, only(before, after), only(after, before))
 	}
 }
 
