@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,7 +50,9 @@ func expectSameRun(t *testing.T, before, after harness.Reply) {
 
 func isControl(p nshost.Process) bool { return len(p.Args) > 1 && p.Args[1] == "control" }
 
-func isWorkloadServer(p nshost.Process) bool { return p.Name == "workload" && p.Args[1] == "serve" }
+func isWorkloadServer(p nshost.Process) bool {
+	return p.Name == "workload" && slices.Contains(p.Args, "serve")
+}
 
 func TestKillall(t *testing.T) {
 	t.Parallel()

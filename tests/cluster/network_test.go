@@ -25,7 +25,6 @@ func TestNetwork(t *testing.T) {
 func TestNetworkWithoutNft(t *testing.T) {
 	t.Parallel()
 	h, peer := newSite(t)
-	needIptables(t, h)
 	h.Run(t, "sh", "-ec", `while nft=$(command -v nft); do rm "$nft"; hash -r; done`)
 	c := checkNetwork(t, h, peer)
 	expectText(t, c.Run(t, "iptables", "-t", "nat", "-S"), "KUBE-SERVICES")
@@ -35,7 +34,6 @@ func TestNetworkWithoutNft(t *testing.T) {
 func TestNetworkBesideDockerAndResolved(t *testing.T) {
 	t.Parallel()
 	h, peer := newSite(t)
-	needIptables(t, h)
 	h.Run(t, "iptables", "-P", "FORWARD", "DROP")
 	h.Run(t, "iptables", "-N", "DOCKER-USER")
 	h.Run(t, "iptables", "-A", "FORWARD", "-j", "DOCKER-USER")
@@ -49,12 +47,6 @@ func TestNetworkBesideDockerAndResolved(t *testing.T) {
 
 	checkNetwork(t, h, peer)
 	expectText(t, h.Run(t, "iptables", "-S", "FORWARD"), "-P FORWARD DROP")
-}
-
-func needIptables(t *testing.T, h *harness.Host) {
-	if _, err := h.Try("iptables", "--version"); err != nil {
-		t.Skipf("this test needs the iptables package: %v", err)
-	}
 }
 
 // newSite returns a host for a server, and a peer on the same LAN that serves

@@ -1,6 +1,7 @@
 // Package harness runs the real binary on hosts made of namespaces, for
 // black-box tests. Whatever a test makes is removed when it ends, and a test
-// that fails first prints the logs and the state of its hosts.
+// that fails first prints the logs and the state of its hosts. What an
+// interrupted run leaves is removed by the next.
 //
 //	c := harness.StartCluster(t, harness.NewHost(t))
 //	c.RunPod(t, harness.Pod("web", "serve"))
@@ -95,13 +96,4 @@ func Contains(text string, parts ...string) error {
 		}
 	}
 	return nil
-}
-
-// scratch returns a new folder for a host or a network. It is under /var/tmp
-// because /tmp is often in memory.
-func scratch(t testing.TB) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("/var/tmp", "skerry-test-")
-	Must(t, err)
-	return dir
 }
