@@ -69,6 +69,9 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 		kubelet,
 		n.network(),
 	)
+	if n.actsAsCloud() {
+		components = append(components, supervise.Component{Name: "external address", After: []string{"link"}, Run: n.publishAddresses})
+	}
 	if !o.Cluster.DisableKubeProxy {
 		proxy, err := n.kubeProxy()
 		if err != nil {

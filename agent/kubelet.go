@@ -54,6 +54,9 @@ func (n *node) kubelet() (supervise.Component, error) {
 			flags[flag] = value
 		}
 	}
+	if n.actsAsCloud() {
+		flags["cloud-provider"] = "external"
+	}
 	run, err := kubelet.New(flags.Args(user))
 	return supervise.Component{
 		Name: "kubelet", After: []string{"containerd", "images", "link"},

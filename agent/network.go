@@ -2,14 +2,9 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/agent/internal/cri"
@@ -77,31 +72,4 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 		}),
 		Check: health.ProbeLocal(plainHTTP(), "http", bound, port, "/livez"),
 	}, err
-}
-
-func (n *node) addressesPublished() bool {
-	self, err := n.nodes.Lister().Get(n.Node.Name)
-	want := upstream.Value(upstream.Flags{"node-ip": upstream.Join(n.NodeIPs)}.Args(n.Node.KubeletArgs), "node-ip")
-	first, _, _ := strings.Cut(want, ",")
-	return err == nil && slices.ContainsFunc(self.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == first })
-}
-
-// followAddress ends the node, for a fresh start, once the host has another
-// address. Certificates and components all take theirs as they start.
-func (n *node) followAddress(ctx context.Context, report func(error)) error {
-	report(nil)
-	var candidate []netip.Addr
-	for supervise.Sleep(ctx, 3*time.Second) {
-		ips, err := netplugin.NodeIPs(n.Node, len(n.NodeIPs) > 1, n.NodeIPs)
-		report(health.Warning(err))
-		switch {
-		case err != nil, slices.Equal(ips, n.NodeIPs):
-			candidate = nil
-		case slices.Equal(ips, candidate): // seen twice, so it is no blip
-			return fmt.Errorf("a change from %s to %s", upstream.Join(n.NodeIPs), upstream.Join(ips))
-		default:
-			candidate = ips
-		}
-	}
-	return nil
 }

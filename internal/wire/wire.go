@@ -15,6 +15,10 @@ const (
 	DNSPort    = 10053
 )
 
+// AddressesSetAnnotation marks a Node that has set its own addresses, and so
+// need not wait for a cloud provider.
+const AddressesSetAnnotation = "skerry.internal/addresses-set"
+
 // NodeGroup is the group of every node's identity.
 const NodeGroup = "system:nodes"
 

@@ -51,7 +51,8 @@ func (o *Objects) Watch(nodes coreinformers.NodeInformer) {
 	_, _ = nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { o.wake.Fire() },
 		UpdateFunc: func(before, after any) {
-			if !reflect.DeepEqual(before.(*corev1.Node).Status.RuntimeHandlers, after.(*corev1.Node).Status.RuntimeHandlers) {
+			node := after.(*corev1.Node)
+			if awaitsNoCloud(node) || !reflect.DeepEqual(before.(*corev1.Node).Status.RuntimeHandlers, node.Status.RuntimeHandlers) {
 				o.wake.Fire()
 			}
 		},
@@ -61,6 +62,6 @@ func (o *Objects) Watch(nodes coreinformers.NodeInformer) {
 // Run reconciles until ctx ends.
 func (o *Objects) Run(ctx context.Context, report func(error)) error {
 	return supervise.Reconcile(ctx, o.wake, repairPeriod, report, func(ctx context.Context) error {
-		return errors.Join(o.nodeRole(ctx), o.dns(ctx), o.runtimeClasses(ctx), o.serverLabel(ctx))
+		return errors.Join(o.nodeRole(ctx), o.dns(ctx), o.runtimeClasses(ctx), o.serverLabel(ctx), o.cloudTaints(ctx))
 	})
 }

@@ -2,8 +2,11 @@ package builtin
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	nodeapply "k8s.io/client-go/applyconfigurations/node/v1"
 	rbacapply "k8s.io/client-go/applyconfigurations/rbac/v1"
+	cloudapi "k8s.io/cloud-provider/api"
 
 	"skerry/internal/wire"
 )
@@ -79,4 +83,26 @@ func (o *Objects) serverLabel(ctx context.Context) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"}}}`, label)
 	_, err := o.client.CoreV1().Nodes().Patch(ctx, o.node, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: manager})
 	return err
+}
+
+func awaitsNoCloud(node *corev1.Node) bool {
+	return metav1.HasAnnotation(node.ObjectMeta, wire.AddressesSetAnnotation) && slices.ContainsFunc(node.Spec.Taints, isCloudTaint)
+}
+
+func isCloudTaint(t corev1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }
+
+// cloudTaints frees the nodes that stand in for their own cloud provider. A
+// node may not change its taints.
+func (o *Objects) cloudTaints(ctx context.Context) error {
+	nodes, err := o.nodes.List(labels.Everything())
+	errs := []error{err}
+	for _, node := range nodes {
+		if awaitsNoCloud(node) {
+			node = node.DeepCopy()
+			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isCloudTaint)
+			_, err := o.client.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{FieldManager: manager})
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
 }

@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"skerry/embed/upstream"
+	"skerry/internal/health"
+	"skerry/internal/supervise"
+	"skerry/internal/wire"
+	"skerry/netplugin"
+)
+
+// followAddress ends the node, for a fresh start, once the host has another
+// address. Certificates and components all take theirs as they start.
+func (n *node) followAddress(ctx context.Context, report func(error)) error {
+	report(nil)
+	var candidate []netip.Addr
+	for supervise.Sleep(ctx, 3*time.Second) {
+		ips, err := netplugin.NodeIPs(n.Node, len(n.NodeIPs) > 1, n.NodeIPs)
+		report(health.Warning(err))
+		switch {
+		case err != nil, slices.Equal(ips, n.NodeIPs):
+			candidate = nil
+		case slices.Equal(ips, candidate): // seen twice, so it is no blip
+			return fmt.Errorf("a change from %s to %s", upstream.Join(n.NodeIPs), upstream.Join(ips))
+		default:
+			candidate = ips
+		}
+	}
+	return nil
+}
+
+// actsAsCloud reports whether Skerry sets the Node's addresses. The kubelet
+// leaves external ones to a cloud provider, so Skerry stands in for one unless
+// the user brought their own.
+func (n *node) actsAsCloud() bool {
+	ownCloud := slices.ContainsFunc(n.Node.KubeletArgs, func(arg string) bool { return strings.HasPrefix(arg, "cloud-provider=") })
+	return len(n.Node.ExternalIPs) > 0 && !ownCloud
+}
+
+// addresses lists what the Node should have when Skerry acts as its cloud.
+func (n *node) addresses() (list []corev1.NodeAddress) {
+	for _, ip := range n.NodeIPs {
+		list = append(list, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip.String()})
+	}
+	for _, ip := range n.Node.ExternalIPs {
+		list = append(list, corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: ip.String()})
+	}
+	return append(list, corev1.NodeAddress{Type: corev1.NodeHostName, Address: n.Node.Name})
+}
+
+func (n *node) publishAddresses(ctx context.Context, report func(error)) error {
+	return supervise.Reconcile(ctx, nil, 10*time.Second, report, func(ctx context.Context) error {
+		self, err := n.nodes.Lister().Get(n.Node.Name)
+		if err != nil || slices.Equal(self.Status.Addresses, n.addresses()) {
+			return err
+		}
+		type object = map[string]any
+		patch, err := json.Marshal(object{
+			"metadata": object{"annotations": object{wire.AddressesSetAnnotation: "true"}},
+			"status":   object{"addresses": n.addresses()},
+		})
+		if err == nil {
+			_, err = n.client.CoreV1().Nodes().Patch(ctx, n.Node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		}
+		return err
+	})
+}
+
+// addressesPublished reports whether the Node has this start's addresses.
+func (n *node) addressesPublished() bool {
+	self, err := n.nodes.Lister().Get(n.Node.Name)
+	if err != nil {
+		return false
+	}
+	ips := upstream.Value(upstream.Flags{"node-ip": upstream.Join(n.NodeIPs)}.Args(n.Node.KubeletArgs), "node-ip")
+	for text := range strings.SplitSeq(ips, ",") {
+		ip, _ := netip.ParseAddr(text)
+		if ip.IsGlobalUnicast() && !slices.Contains(self.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip.String()}) {
+			return false
+		}
+	}
+	return len(self.Status.Addresses) > 0
+}
