@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/tests/harness"
@@ -23,6 +25,8 @@ cluster-domain: replaced.test
 https-listen-port: 7000
 node-label: [from-file=yes]
 kubelet-arg: [max-pods=33]
+node-external-ip: 198.51.100.7
+advertise-address: `+h.IP+`
 `, 0o600)
 	// As Notepad saves it.
 	h.WriteFile(t, configFile+".d/10-site.yaml", "\ufeffcluster-domain: site.test\r\nnode-label+: [from-drop-in=yes]\r\n", 0o600)
@@ -34,6 +38,9 @@ kubelet-arg: [max-pods=33]
 	harness.Must(t, err)
 	if node.Labels["from-file"] != "yes" || node.Labels["from-drop-in"] != "yes" {
 		t.Errorf("the node's labels are %v", node.Labels)
+	}
+	if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: "198.51.100.7"}) {
+		t.Errorf("the node's addresses are %v", node.Status.Addresses)
 	}
 	if pods := node.Status.Capacity.Pods().Value(); pods != 33 {
 		t.Errorf("the node takes %d pods, want 33", pods)
