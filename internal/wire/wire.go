@@ -36,7 +36,7 @@ type NodeRequest struct {
 
 // Hosts are the names in the node's serving certificate.
 func (r NodeRequest) Hosts() []string {
-	hosts := []string{r.Name}
+	hosts := []string{r.Name, TunnelAddress(r.Name).String()}
 	for _, ip := range r.IPs {
 		hosts = append(hosts, ip.String())
 	}

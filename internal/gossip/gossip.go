@@ -1,0 +1,135 @@
+// Package gossip spreads hints between nodes: who is alive, and where the
+// servers are. Nothing depends on them getting through, and nothing trusts them.
+package gossip
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"skerry/internal/health"
+	"skerry/internal/supervise"
+)
+
+// Port is for both TCP and UDP.
+const Port = 7946
+
+// KeySize is the size of the AES key that encrypts gossip.
+const KeySize = 32
+
+// Local is this node's part in the pool. It is asked for anew each round.
+type Local struct {
+	Node string
+	IP   netip.Addr
+	// Key is nil while this node should stay out of the pool.
+	Key   []byte
+	Hints Hints
+	// Others are the addresses of the other nodes.
+	Others []netip.Addr
+}
+
+// Pool is this node's view of the others.
+type Pool struct {
+	local   func() Local
+	wake    supervise.Trigger
+	members *members
+
+	// Only Run uses these.
+	list      *memberlist.Memberlist
+	key       []byte
+	strangers []netip.Addr
+	backoff   supervise.Backoff
+	nextMeet  time.Time
+}
+
+// New returns a pool that calls changed when it has heard something new.
+func New(local func() Local, changed func()) *Pool {
+	return &Pool{
+		local: local, wake: supervise.NewTrigger(), members: newMembers(changed),
+		backoff: supervise.Backoff{Min: 2 * time.Second, Max: 2 * time.Minute},
+	}
+}
+
+// Wake has the pool look at Local now.
+func (p *Pool) Wake() { p.wake.Fire() }
+
+// Peers lists the nodes that this one has heard of, by name.
+func (p *Pool) Peers() []Peer { return p.members.list() }
+
+// Run gossips until ctx ends.
+func (p *Pool) Run(ctx context.Context, report func(error)) error {
+	defer p.stop()
+	return supervise.Reconcile(ctx, p.wake, 5*time.Second, report, func(context.Context) error {
+		local := p.local()
+		if !bytes.Equal(local.Key, p.key) {
+			p.stop()
+			if err := p.start(local); err != nil {
+				return health.Warning(health.Problemf("free port 7946; the node works without it", "cannot gossip: %w", err))
+			}
+		}
+		if p.list != nil {
+			if p.members.say(local.Hints) {
+				_ = p.list.UpdateNode(time.Millisecond) // it is sent whether or not we wait
+			}
+			p.meet(local)
+		}
+		return nil
+	})
+}
+
+func (p *Pool) start(local Local) (err error) {
+	if local.Key == nil {
+		return nil
+	}
+	// The WAN timings suit slow links, and cost a few MB a day.
+	c := memberlist.DefaultWANConfig()
+	// memberlist refuses a known name at a new address.
+	c.Name = local.Node + "@" + local.IP.String()
+	c.BindPort, c.AdvertisePort, c.AdvertiseAddr = Port, Port, local.IP.String()
+	c.SecretKey = local.Key
+	c.PushPullInterval = 5 * time.Minute
+	c.SuspicionMult, c.SuspicionMaxTimeoutMult = 2, 3
+	c.UDPBufferSize = 1200
+	c.EnableCompression = false // its tables cost more than small messages save
+	c.Delegate, c.Events, c.LogOutput = p.members, p.members, io.Discard
+	p.members.reset(local)
+	if p.list, err = memberlist.Create(c); err == nil {
+		p.key = local.Key
+	}
+	return err
+}
+
+func (p *Pool) stop() {
+	if p.list != nil {
+		_ = p.list.Shutdown() // it only logs
+	}
+	p.list, p.key = nil, nil
+}
+
+// meet introduces this node to a few that it does not see, which also heals a
+// split pool. Those behind NAT never answer, so it backs off.
+func (p *Pool) meet(local Local) {
+	peers := p.Peers()
+	strangers := slices.DeleteFunc(slices.Clone(local.Others), func(ip netip.Addr) bool {
+		return ip == local.IP || slices.ContainsFunc(peers, func(peer Peer) bool { return peer.Alive && peer.Address == ip })
+	})
+	if slices.ContainsFunc(strangers, func(ip netip.Addr) bool { return !slices.Contains(p.strangers, ip) }) {
+		p.backoff.Reset()
+		p.nextMeet = time.Time{}
+	}
+	p.strangers = strangers
+	if len(strangers) == 0 || time.Now().Before(p.nextMeet) {
+		return
+	}
+	p.nextMeet = time.Now().Add(p.backoff.Next())
+	list := p.list
+	for _, i := range rand.Perm(len(strangers))[:min(len(strangers), 3)] {
+		go func() { _, _ = list.Join([]string{netip.AddrPortFrom(strangers[i], Port).String()}) }()
+	}
+}
