@@ -20,24 +20,26 @@ import (
 	"skerry/netplugin"
 )
 
-// followAddress ends the node, for a fresh start, once the host has another
-// address. Certificates and components all take theirs as they start.
-func (n *node) followAddress(ctx context.Context, report func(error)) error {
-	report(nil)
-	var candidate []netip.Addr
-	for supervise.Sleep(ctx, 3*time.Second) {
-		ips, err := netplugin.NodeIPs(n.Node, len(n.NodeIPs) > 1, n.NodeIPs)
-		report(health.Warning(err))
-		switch {
-		case err != nil, slices.Equal(ips, n.NodeIPs):
-			candidate = nil
-		case slices.Equal(ips, candidate): // seen twice, so it is no blip
-			return fmt.Errorf("a change from %s to %s", upstream.Join(n.NodeIPs), upstream.Join(ips))
-		default:
-			candidate = ips
+// FollowAddress asks for a fresh start once the host has another address.
+// Certificates and components all take theirs as they start.
+func FollowAddress(o Options) supervise.Component {
+	return supervise.Component{Name: "address", Run: func(ctx context.Context, report func(error)) error {
+		report(nil)
+		var candidate []netip.Addr
+		for supervise.Sleep(ctx, 3*time.Second) {
+			ips, err := netplugin.NodeIPs(o.Node, len(o.NodeIPs) > 1, o.NodeIPs)
+			report(health.Warning(err))
+			switch {
+			case err != nil, slices.Equal(ips, o.NodeIPs):
+				candidate = nil
+			case slices.Equal(ips, candidate): // seen twice, so it is no blip
+				return supervise.Restart(fmt.Errorf("it changed from %s to %s", upstream.Join(o.NodeIPs), upstream.Join(ips)))
+			default:
+				candidate = ips
+			}
 		}
-	}
-	return nil
+		return nil
+	}}
 }
 
 // actsAsCloud reports whether Skerry sets the Node's addresses. The kubelet

@@ -22,6 +22,9 @@ import (
 // Killall stops the pods that a stopped Skerry left, and removes their mounts
 // and network. It keeps all data.
 func Killall(ctx context.Context, s *config.Settings) error {
+	if s.Server.DisableAgent {
+		return nil
+	}
 	r, err := newRuntime(s)
 	if err != nil {
 		return err

@@ -2,9 +2,11 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"net"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/agent/internal/cri"
@@ -17,11 +19,11 @@ import (
 )
 
 func (n *node) network() supervise.Component {
-	return supervise.Component{Name: "network", After: []string{"link"}, Run: func(ctx context.Context, report func(error)) error {
+	return supervise.Component{Name: "network", After: []string{"link", "containerd"}, Run: func(ctx context.Context, report func(error)) error {
 		go n.nodes.Informer().RunWithContext(ctx)
 		return netplugin.Run(ctx, netplugin.Options{
 			Node: n.Node, Cluster: n.Cluster, NodeIPs: n.NodeIPs, PacketFilter: n.packetFilter,
-			CNIConfigDir: n.runtime.cniConfigDir(),
+			CNIConfigDir: n.runtime.cniConfigDir(), CNIBinDir: n.runtime.payloadDir,
 			WireGuardKey: n.DataDir.Join("agent", "tls", "wireguard.key"),
 			Nodes:        n.nodes, NodesAPI: n.client.CoreV1().Nodes(),
 			StopPods: func(ctx context.Context) error {
@@ -68,8 +70,24 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 					return nil
 				}
 			}
-			return run(ctx)
+			tasks, ctx := errgroup.WithContext(ctx)
+			tasks.Go(func() error { return run(ctx) })
+			tasks.Go(func() error { return watchProxyTable(ctx) })
+			return tasks.Wait()
 		}),
 		Check: health.ProbeLocal(plainHTTP(), "http", bound, port, "/livez"),
 	}, err
+}
+
+// watchProxyTable asks for a fresh start if someone flushes nftables. There,
+// unlike with iptables, kube-proxy would take an hour to notice.
+func watchProxyTable(ctx context.Context) error {
+	for seen := false; supervise.Sleep(ctx, 2*time.Second); {
+		exists := netplugin.HasTable("kube-proxy")
+		if seen && !exists {
+			return supervise.Restart(errors.New("its nftables rules were removed"))
+		}
+		seen = exists
+	}
+	return nil
 }

@@ -2,6 +2,8 @@ package netplugin
 
 import (
 	"encoding/json"
+	"errors"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -14,8 +16,10 @@ import (
 )
 
 const (
-	podBridge = "cni0"
-	cniFile   = "10-skerry.conflist"
+	podBridge  = "cni0"
+	cniNetwork = "skerry"
+	cniVersion = "1.0.0"
+	cniFile    = "10-skerry.conflist"
 )
 
 // CNIPlugins names the payload's programs that the CNI config uses.
@@ -28,8 +32,8 @@ func writeCNIConfig(dir string, subnets []netip.Prefix, mtu int, packetFilter st
 		ranges = append(ranges, []object{{"subnet": subnet}})
 	}
 	text, err := json.MarshalIndent(object{
-		"cniVersion": "1.0.0",
-		"name":       "skerry",
+		"cniVersion": cniVersion,
+		"name":       cniNetwork,
 		"plugins": []object{{
 			"type": "bridge", "bridge": podBridge, "mtu": mtu,
 			"isDefaultGateway": true, "hairpinMode": true,
@@ -46,13 +50,29 @@ func writeCNIConfig(dir string, subnets []netip.Prefix, mtu int, packetFilter st
 	return atomicfile.Write(filepath.Join(dir, cniFile), text, 0o644)
 }
 
-// renumbered reports whether pods have addresses from subnets that the node
-// no longer has, as after its Node was deleted.
-func renumbered(subnets []netip.Prefix) bool {
-	bridge, err := netlink.LinkByName(podBridge)
-	if err != nil {
-		return false
+// repairBridge puts the pods' bridge back up with its addresses. It reports
+// whether the pods must start again instead: they have lost their bridge, or
+// have addresses from subnets that the node no longer has.
+func repairBridge(subnets []netip.Prefix, existed bool) (exists, restartPods bool, err error) {
+	bridge, missing := netlink.LinkByName(podBridge)
+	if missing != nil {
+		return false, existed, nil
 	}
-	gateways, _ := nl.Addresses(bridge)
-	return slices.ContainsFunc(gateways, func(g netip.Prefix) bool { return !slices.Contains(subnets, g.Masked()) })
+	gateways, err := nl.Addresses(bridge)
+	if err != nil || slices.ContainsFunc(gateways, func(g netip.Prefix) bool { return !slices.Contains(subnets, g.Masked()) }) {
+		return err != nil, err == nil, err
+	}
+	if !existed { // the CNI plugin may be setting it up just now
+		return true, false, nil
+	}
+	var errs []error
+	if bridge.Attrs().Flags&net.FlagUp == 0 {
+		errs = append(errs, netlink.LinkSetUp(bridge))
+	}
+	for _, subnet := range subnets {
+		if gateway := netip.PrefixFrom(subnet.Addr().Next(), subnet.Bits()); !slices.Contains(gateways, gateway) {
+			errs = append(errs, netlink.AddrReplace(bridge, &netlink.Addr{IPNet: nl.IPNet(gateway)}))
+		}
+	}
+	return true, false, errors.Join(errs...)
 }

@@ -37,6 +37,7 @@ type Options struct {
 	// PacketFilter is nftables or iptables.
 	PacketFilter string
 	CNIConfigDir string
+	CNIBinDir    string
 	WireGuardKey string // a file
 
 	Nodes    coreinformers.NodeInformer
@@ -49,6 +50,9 @@ type network struct {
 	Options
 	firewall *firewall.Firewall
 	overlay  *flannel.Overlay
+
+	hadBridge     bool
+	hostPortsLost bool
 }
 
 // Run keeps the network as it should be until ctx ends, and leaves it working.
@@ -76,7 +80,7 @@ func (n *network) reconcile(ctx context.Context) error {
 	if err := PrepareHost(n.Cluster, n.NodeIPs); err != nil || n.Cluster.FlannelBackend == "none" {
 		return err
 	}
-	if err := n.firewall.Ensure(ctx); err != nil {
+	if err := n.ensureFirewall(ctx); err != nil {
 		return err
 	}
 	nodes, err := n.Nodes.Lister().List(labels.Everything())
@@ -104,13 +108,28 @@ func (n *network) reconcile(ctx context.Context) error {
 	if err := writeCNIConfig(n.CNIConfigDir, subnets, mtu, n.PacketFilter); err != nil {
 		return err
 	}
-	if renumbered(subnets) {
-		if err := errors.Join(n.StopPods(ctx), nl.DeleteLinks(podBridge)); err != nil {
-			return fmt.Errorf("moving pods to the subnet %s: %w", subnets[0], err)
-		}
+	exists, restartPods, err := repairBridge(subnets, n.hadBridge)
+	if restartPods {
+		err = errors.Join(nl.DeleteLinks(podBridge), n.StopPods(ctx))
 	}
+	if err != nil {
+		return fmt.Errorf("repairing %s: %w", podBridge, err)
+	}
+	n.hadBridge = exists
 	return n.overlay.SetPeers(nodes)
 }
+
+func (n *network) ensureFirewall(ctx context.Context) error {
+	flushed, err := n.firewall.Ensure(ctx)
+	if n.hostPortsLost = n.hostPortsLost || flushed; err == nil && n.hostPortsLost {
+		err = n.restoreHostPorts(ctx)
+		n.hostPortsLost = err != nil
+	}
+	return err
+}
+
+// HasTable reports whether an IPv4 nftables table exists.
+func HasTable(name string) bool { return firewall.HasTable(name) }
 
 // uplink finds the link and addresses by which other nodes reach this one's pods.
 func (n *network) uplink() (flannel.Uplink, error) {

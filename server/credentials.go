@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"skerry/embed/apiserver"
 	"skerry/internal/atomicfile"
 	"skerry/internal/certs"
 	"skerry/internal/datadir"
@@ -39,6 +40,12 @@ const authProxyUser = "system:auth-proxy"
 func Prepare(o Options) (wire.Issuer, error) {
 	authority, err := o.authority()
 	if err != nil {
+		return nil, err
+	}
+	if err := o.tokenFiles(authority).Prepare(o.Join.Token, o.Server.AgentToken); err != nil {
+		return nil, err
+	}
+	if err := atomicfile.Write(egressFile, []byte(apiserver.EgressConfig), 0o600); err != nil {
 		return nil, err
 	}
 	masters := []string{"system:masters"}
@@ -89,11 +96,11 @@ func (o Options) apiHosts() []string {
 	for _, ip := range slices.Concat(o.NodeIPs, o.Node.ExternalIPs) {
 		hosts = append(hosts, ip.String())
 	}
-	return append(append(hosts, o.localAddress().Addr().String()), o.Server.TLSSANs...)
+	return append(append(hosts, o.LocalAddress().Addr().String()), o.Server.TLSSANs...)
 }
 
 func (o Options) kubeconfigOf(client string) certs.Kubeconfig {
-	return certs.Kubeconfig{URL: o.LocalURL(), CA: o.tls().Pair(pki.ServerCA).Cert(), Client: o.tls().Pair(client)}
+	return certs.Kubeconfig{URL: o.localURL(), CA: o.tls().Pair(pki.ServerCA).Cert(), Client: o.tls().Pair(client)}
 }
 
 func kubeconfigFile(client string) string {

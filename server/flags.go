@@ -9,9 +9,15 @@ import (
 	"skerry/server/internal/pki"
 )
 
+const (
+	egressFlag = "egress-selector-config-file"
+	egressFile = paths.Run + "/server/egress.yaml"
+)
+
 func (o Options) apiServerArgs() []string {
 	tls := o.tls()
 	return upstream.Flags{
+		egressFlag:                 egressFile,
 		"etcd-servers":             o.store().Endpoint(),
 		"bind-address":             o.Node.BindAddress.String(),
 		"secure-port":              strconv.Itoa(int(o.Server.Port)),
@@ -57,6 +63,7 @@ func (o Options) controllerManagerArgs() []string {
 	tls := o.tls()
 	flags := upstream.Flags{
 		"secure-port":                      "10257",
+		"controllers":                      "*,token-cleaner-controller",
 		"allocate-node-cidrs":              "true",
 		"cluster-cidr":                     upstream.Join(o.Cluster.PodCIDRs),
 		"service-cluster-ip-range":         upstream.Join(o.Cluster.ServiceCIDRs),

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -22,7 +21,6 @@ import (
 	"skerry/internal/health"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
-	"skerry/server/internal/builtin"
 )
 
 // Options configure the control role.
@@ -32,10 +30,10 @@ type Options struct {
 	NodeIPs []netip.Addr
 }
 
-// LocalURL is where this machine reaches its API server.
-func (o Options) LocalURL() string { return "https://" + o.localAddress().String() }
+func (o Options) localURL() string { return "https://" + o.LocalAddress().String() }
 
-func (o Options) localAddress() netip.AddrPort {
+// LocalAddress is where this machine reaches its API server.
+func (o Options) LocalAddress() netip.AddrPort {
 	ip := o.Node.BindAddress
 	if ip.IsUnspecified() {
 		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -86,21 +84,19 @@ func (o Options) components() ([]supervise.Component, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects := builtin.New(client, o.Cluster, o.Node.Name)
-	hooks := apiserver.Hooks{
-		AdvertisePort: o.Server.AdvertisePort,
-		Informers:     func(f informers.SharedInformerFactory) { objects.Watch(f.Core().V1().Nodes()) },
+	hooks, forNodes, err := o.serveNodes(client)
+	if err != nil {
+		return nil, err
 	}
-
 	components := []supervise.Component{
 		{Name: "datastore", Run: o.store().Run},
 		{
 			Name: "apiserver", After: []string{"datastore"},
 			Run:   supervise.Blocking(func(ctx context.Context) error { return api.Run(ctx, hooks) }),
-			Check: health.Probe(web, o.LocalURL()+"/readyz"),
+			Check: health.Probe(web, o.localURL()+"/readyz"),
 		},
-		{Name: "built-in objects", After: []string{"apiserver"}, Run: objects.Run},
 	}
+	components = append(components, forNodes...)
 	for _, c := range []struct {
 		name     string
 		disabled bool

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"skerry/agent"
 	"skerry/internal/config"
 	"skerry/internal/doctor"
 	"skerry/internal/health"
@@ -21,7 +22,7 @@ func doctorCommand() *cobra.Command {
 		Short: "Check that this machine can run Skerry",
 		Long: `Check that this machine can run Skerry, and say how to fix what is in the way.
 
-It takes the flags, config file and variables of "skerry server", changes
+It takes the flags, config file and variables of either role, changes
 nothing, and exits with 1 if a check fails. Skerry may be running.`,
 		Args: cobra.NoArgs,
 	}
@@ -39,6 +40,7 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		loader.AnyRole()
 		settings, warnings, err := loader.Load(os.Getenv)
 		var checks []doctor.Check
 		for _, warning := range warnings {
@@ -48,7 +50,7 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 			cause, fix := health.Explain(err)
 			checks = append(checks, doctor.Check{Name: "settings", State: doctor.Failed, Detail: cause, Fix: fix})
 		} else {
-			checks = append(checks, doctor.Run(cmd.Context(), settings, config.RoleServer)...)
+			checks = append(checks, doctor.Run(cmd.Context(), settings, roleOf(settings))...)
 		}
 		if err := report(checks, func(w io.Writer) { printChecks(w, checks) }); err != nil {
 			return err
@@ -59,6 +61,19 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 		return nil
 	}
 	return cmd
+}
+
+// roleOf tells an agent by its server, given or remembered, and then gives
+// settings the cluster's own, if they are known.
+func roleOf(settings *config.Settings) config.Role {
+	cluster, joined := agent.Joined(settings.DataDir)
+	if _, err := os.Stat(settings.DataDir.DB()); settings.Join.Server == "" && (!joined || err == nil) {
+		return config.RoleServer
+	}
+	if joined {
+		settings.Cluster = cluster
+	}
+	return config.RoleAgent
 }
 
 func printChecks(w io.Writer, checks []doctor.Check) {

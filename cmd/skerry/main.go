@@ -19,7 +19,7 @@ import (
 var errSilent = errors.New("failed")
 
 func main() {
-	err := run(filepath.Base(os.Args[0]), os.Args[1:])
+	err := run(detachArgs())
 	if err == nil {
 		return
 	}
@@ -32,7 +32,8 @@ func main() {
 	os.Exit(1)
 }
 
-func run(program string, args []string) error {
+func run(shown commandLine) error {
+	program, args := filepath.Base(os.Args[0]), os.Args[1:]
 	// The bundled tools handle their own flags and signals.
 	for _, t := range tools() {
 		if program == t.name {
@@ -42,6 +43,7 @@ func run(program string, args []string) error {
 			return t.run(args[1:])
 		}
 	}
+	shown.hideTokens()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	return rootCommand().ExecuteContext(ctx)
@@ -57,7 +59,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.AddCommand(
-		serverCommand(), controlCommand(), killallCommand(),
+		serverCommand(), agentCommand(), controlCommand(), killallCommand(), tokenCommand(),
 		statusCommand(), doctorCommand(), devCommand(), versionCommand(),
 	)
 	for _, t := range tools() {

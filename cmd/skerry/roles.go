@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -11,14 +12,26 @@ import (
 )
 
 func serverCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "server", Short: "Run a control plane and a node", Args: cobra.NoArgs}
-	load := settingsFlags(cmd, config.RoleServer)
+	return roleCommand("server", "Run a control plane and a node", config.RoleServer, daemon.Server)
+}
+
+func agentCommand() *cobra.Command {
+	return roleCommand("agent", "Run a node that joins a server", config.RoleAgent, daemon.Agent)
+}
+
+func roleCommand(name, short string, role config.Role, run func(context.Context, *config.Settings) error) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
+	loader := config.Register(cmd.Flags(), role)
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		settings, err := load()
+		settings, warnings, err := loader.Load(os.Getenv)
+		for _, warning := range warnings {
+			log.Warnf("%s", warning)
+		}
 		if err != nil {
 			return err
 		}
-		return daemon.Server(cmd.Context(), settings)
+		return run(cmd.Context(), settings)
 	}
 	return cmd
 }
@@ -34,18 +47,5 @@ func killallCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: daemon.KillallCommand, Short: "Stop Skerry and its pods, and keep the data", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return daemon.Killall(cmd.Context()) },
-	}
-}
-
-// settingsFlags gives cmd a role's flags, and returns the function that loads its settings.
-func settingsFlags(cmd *cobra.Command, role config.Role) func() (*config.Settings, error) {
-	loader := config.Register(cmd.Flags(), role)
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
-	return func() (*config.Settings, error) {
-		settings, warnings, err := loader.Load(os.Getenv)
-		for _, warning := range warnings {
-			log.Warnf("%s", warning)
-		}
-		return settings, err
 	}
 }

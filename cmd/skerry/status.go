@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"skerry/agent"
 	"skerry/cmd/skerry/internal/daemon"
 	"skerry/internal/health"
 )
@@ -19,7 +21,12 @@ func statusCommand() *cobra.Command {
 	show := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report := daemon.Status(cmd.Context())
-		if err := show(report, func(w io.Writer) { printComponents(w, report.Components) }); err != nil || report.Healthy {
+		if err := show(report, func(w io.Writer) {
+			printComponents(w, report.Components)
+			if report.Connection != nil {
+				printConnection(w, report.Connection)
+			}
+		}); err != nil || report.Healthy {
 			return err
 		}
 		return errSilent
@@ -36,5 +43,20 @@ func printComponents(w io.Writer, components []health.Status) {
 		}
 		line := fmt.Sprintf("%-20s %-9s %s", c.Name, c.State, strings.ReplaceAll(detail, "\n", indent))
 		fmt.Fprintln(w, strings.TrimSpace(line))
+	}
+}
+
+func printConnection(w io.Writer, c *agent.Connection) {
+	state := "connected"
+	if !c.Link.Connected {
+		state = "not connected"
+	}
+	fmt.Fprintf(w, "\nServer  %s, %s since %s\n", c.Link.Server, state, c.Link.Since.Format(time.DateTime))
+	for _, peer := range c.Peers {
+		state := "alive"
+		if !peer.Alive {
+			state = "not heard from"
+		}
+		fmt.Fprintf(w, "Peer    %s at %s, %s since %s\n", peer.Name, peer.Address, state, peer.Since.Format(time.DateTime))
 	}
 }

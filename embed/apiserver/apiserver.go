@@ -4,6 +4,7 @@ package apiserver
 import (
 	"context"
 	"net"
+	"net/http"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	genericapiserver "k8s.io/apiserver/pkg/server"
@@ -44,6 +45,11 @@ type Hooks struct {
 	// Informers is called before the server starts its informers. Sharing
 	// them saves a second copy of every watched object.
 	Informers func(informers.SharedInformerFactory)
+	// Listener and Handler wrap the server's own, outside authentication.
+	Listener func(net.Listener) net.Listener
+	Handler  func(http.Handler) http.Handler
+	// Egress, if set, carries connections to nodes, pods and Services.
+	Egress *Egress
 }
 
 // Run serves until ctx ends.
@@ -59,6 +65,10 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
+	generic.SecureServing.Listener = hooks.Listener(generic.SecureServing.Listener)
+	if hooks.Egress != nil {
+		hooks.Egress.install(config)
+	}
 	ready, err := config.Complete()
 	if err != nil {
 		return err
@@ -75,6 +85,8 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	}
 	builtIn := chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer)
 	serveOpenAPIOnDemand(builtIn.Handler, routes.OpenAPI{Config: generic.OpenAPIConfig, V3Config: generic.OpenAPIV3Config})
+	front := chain.GenericAPIServer.Handler
+	front.FullHandlerChain = hooks.Handler(front.FullHandlerChain)
 	prepared, err := chain.PrepareRun()
 	if err != nil {
 		return err

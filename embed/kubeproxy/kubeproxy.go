@@ -9,6 +9,7 @@ import (
 	"k8s.io/kubernetes/cmd/kube-proxy/app"
 
 	"skerry/embed/upstream"
+	"skerry/internal/supervise"
 )
 
 const setting = "kube-proxy-arg"
@@ -21,8 +22,8 @@ func New(args []string) (run func(context.Context) error, err error) {
 		return nil, err
 	}
 	return func(ctx context.Context) error {
-		upstream.FatalOn("Node is being deleted", errors.New("the deletion of this Node"))
-		upstream.FatalOn("NodeIPs changed for the node", errors.New("a change in this Node's addresses"))
+		upstream.FatalOn("Node is being deleted", supervise.Restart(errors.New("this Node was deleted")))
+		upstream.FatalOn("NodeIPs changed for the node", supervise.Restart(errors.New("this Node's addresses changed")))
 		if err := errors.Join(o.Complete(flags), o.Validate()); err != nil {
 			return upstream.Refused(setting, err)
 		}

@@ -108,7 +108,9 @@ func (output) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func logger() logr.Logger { return logr.New(sink{textlogger.NewLogger(text).GetSink()}).WithCallDepth(1) }
+func logger() logr.Logger {
+	return logr.New(sink{textlogger.NewLogger(text).GetSink()}).WithCallDepth(1)
+}
 
 // sink spares the formatting of lines that nobody sees.
 type sink struct{ logr.LogSink }

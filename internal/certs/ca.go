@@ -3,6 +3,7 @@ package certs
 import (
 	"crypto"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
@@ -134,6 +135,18 @@ func (ca *CA) Ensure(files Pair, leaf Leaf, now time.Time) error {
 		return err
 	}
 	return atomicfile.Write(files.Cert(), text, 0o644)
+}
+
+// SelfSigned returns a certificate that only shows who holds key. It is valid
+// whatever the clock says.
+func SelfSigned(leaf Leaf, key crypto.Signer) (*tls.Certificate, error) {
+	template := leaf.template()
+	template.NotBefore, template.NotAfter = beginning(), beginning().AddDate(8000, 0, 0)
+	c, err := create(template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{c.Raw}, PrivateKey: key, Leaf: c}, nil
 }
 
 func create(template, parent *x509.Certificate, key crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {

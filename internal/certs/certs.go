@@ -27,18 +27,26 @@ func (p Pair) Cert() string { return string(p) + ".crt" }
 // Key is the key's file.
 func (p Pair) Key() string { return string(p) + ".key" }
 
-// NewKey makes a key and stores it at path. P-256 takes a small device
-// microseconds where RSA takes seconds.
-func NewKey(path string) (crypto.Signer, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
+// GenerateKey makes a key. P-256 takes a small device microseconds where RSA
+// takes seconds.
+func GenerateKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+// WriteKey stores a key as PEM.
+func WriteKey(path string, key crypto.Signer) error {
 	text, err := keyutil.MarshalPrivateKeyToPEM(key)
 	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, text, 0o600)
+}
+
+// NewKey makes a key and stores it at path.
+func NewKey(path string) (crypto.Signer, error) {
+	key, err := GenerateKey()
+	if err != nil {
 		return nil, err
 	}
-	return key, atomicfile.Write(path, text, 0o600)
+	return key, WriteKey(path, key)
 }
 
 // ReadKey reads a PEM key.

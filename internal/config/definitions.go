@@ -38,7 +38,7 @@ func definitions(s *Settings) []setting {
 	for i := range server {
 		server[i].serverOnly = true
 	}
-	return slices.Concat(processSettings(s), nodeSettings(&s.Node), lackedNodeSettings(), server)
+	return slices.Concat(processSettings(s), joinSettings(&s.Join), nodeSettings(&s.Node), lackedNodeSettings(), server)
 }
 
 func processSettings(s *Settings) []setting {
@@ -51,6 +51,17 @@ func processSettings(s *Settings) []setting {
 			help: "Kubernetes log level; above 0 it implies debug"},
 		{name: "log", short: "l", into: one(&s.LogFile, "path", parsePath),
 			help: "File to append the log to, besides standard error"},
+	}
+}
+
+func joinSettings(j *Join) []setting {
+	return []setting{
+		{name: "server", short: "s", k3s: "URL", into: one(&j.Server, "url", parseServerURL), secret: true,
+			help: "Server for an agent to join, as https://HOST:6443"},
+		{name: "token", short: "t", k3s: "TOKEN", into: one(&j.Token, "token", parseToken), secret: true,
+			help: "Token with which an agent joins; on a server's first start, the token to accept"},
+		{name: "token-file", k3s: "TOKEN_FILE", into: one(&j.TokenFile, "path", parsePath),
+			help: "File that holds the token"},
 	}
 }
 
@@ -129,6 +140,14 @@ func serverSettings(s *Server) []setting {
 			help: "Extra flag for the controller manager"},
 		{name: "kube-scheduler-arg", into: arguments(&s.SchedulerArgs), secret: true,
 			help: "Extra flag for the scheduler"},
+		{name: "agent-token", k3s: "AGENT_TOKEN", into: one(&s.AgentToken, "token", parseToken), secret: true,
+			help: "A second token, which joins only agents"},
+		{name: "agent-token-file", k3s: "AGENT_TOKEN_FILE", into: one(&s.AgentTokenFile, "path", parsePath),
+			help: "File that holds the agent token"},
+		{name: "egress-selector-mode", def: "agent", into: one(&s.EgressMode, "mode", choice("agent", "pod", "cluster", "disabled")),
+			help: "disabled has the API server call nodes and pods directly; agent, pod and cluster all use the tunnels"},
+		{name: "disable-agent", into: boolean(&s.DisableAgent),
+			help: "Run no node on this server"},
 		{name: "disable-controller-manager", into: boolean(&s.DisableControllerManager),
 			help: "Do not run the controller manager"},
 		{name: "disable-scheduler", into: boolean(&s.DisableScheduler),

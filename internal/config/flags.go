@@ -14,9 +14,10 @@ import (
 
 // Loader gathers the settings of one command.
 type Loader struct {
-	role  Role
-	flags *pflag.FlagSet
-	given map[string]*flagValue
+	anyRole bool
+	role    Role
+	flags   *pflag.FlagSet
+	given   map[string]*flagValue
 
 	defaultFile string
 	hostname    func() (string, error)

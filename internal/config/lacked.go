@@ -13,9 +13,7 @@ type lack struct {
 
 func lackedNodeSettings() []setting {
 	return slices.Concat(
-		refuse("Skerry runs a single server and cannot join another", valued("server").with("s", "URL")),
-		ignore("no other node can join", valued("token").with("t", "TOKEN"), valued("token-file").with("", "TOKEN_FILE")),
-		ignore("a lone server needs no API load balancer", valued("lb-server-port").with("", "LB_SERVER_PORT"), onOff("disable-apiserver-lb")),
+		ignore("each node's hub finds the server, on a port of its own choice", valued("lb-server-port").with("", "LB_SERVER_PORT"), onOff("disable-apiserver-lb")),
 		refuse("Skerry runs pods with containerd, or with the runtime at container-runtime-endpoint", onOff("docker")),
 		refuse("Skerry does not label containers for SELinux", onOff("selinux").with("", "SELINUX")),
 		refuse("Skerry runs only as root", onOff("rootless")),
@@ -31,7 +29,6 @@ func lackedNodeSettings() []setting {
 
 func lackedServerSettings() []setting {
 	return slices.Concat(
-		ignore("no other node can join", valued("agent-token").with("", "AGENT_TOKEN"), valued("agent-token-file").with("", "AGENT_TOKEN_FILE")),
 		refuse("Skerry keeps its data in SQLite on one server",
 			onOff("cluster-init").with("", "CLUSTER_INIT"), valued("datastore-endpoint").with("", "DATASTORE_ENDPOINT"),
 			onOff("cluster-reset").with("", "CLUSTER_RESET"), valued("cluster-reset-restore-path")),
@@ -43,7 +40,7 @@ func lackedServerSettings() []setting {
 			family("etcd-", valued, "snapshot-schedule-cron snapshot-retention snapshot-dir snapshot-name "+
 				"s3-endpoint s3-region s3-bucket s3-folder s3-access-key s3-secret-key s3-session-token "+
 				"s3-bucket-lookup-type s3-endpoint-ca s3-proxy s3-timeout s3-retention s3-config-secret")...)...),
-		refuse("a server always runs the API server, the datastore and a node", family("disable-", onOff, "agent apiserver etcd")...),
+		refuse("a server always runs the API server and the datastore", family("disable-", onOff, "apiserver etcd")...),
 		refuse("Skerry does not encrypt Secrets on disk", onOff("secrets-encryption")),
 		ignore("Skerry does not encrypt Secrets on disk", valued("secrets-encryption-provider")),
 		ignore("Skerry has no network policy controller", onOff("disable-network-policy")),
@@ -53,7 +50,6 @@ func lackedServerSettings() []setting {
 		ignore("Skerry has no Service load balancer", valued("servicelb-namespace")),
 		ignore("Skerry's own components need no images", valued("system-default-registry").with("", "SYSTEM_DEFAULT_REGISTRY")),
 		ignore("nodes do not share images", onOff("embedded-registry")),
-		ignore("the API server connects to nodes and pods directly", valued("egress-selector-mode")),
 		ignore("clients can never add names to the API's certificate", onOff("tls-san-security")),
 		ignore("Skerry has no supervisor port", onOff("supervisor-metrics")),
 	)

@@ -36,7 +36,7 @@ func (l *Loader) Load(getenv func(string) string) (s *Settings, warnings []strin
 	s = &Settings{}
 	ld := &loading{Loader: l, getenv: getenv, settings: s, known: definitions(s),
 		inFiles: map[string][]value{}, chosen: map[string][]value{}}
-	for _, step := range []func() error{l.checkDashes, ld.readFiles, ld.applyAll, ld.completeNode, ld.completeCluster} {
+	for _, step := range []func() error{l.checkDashes, ld.readFiles, ld.applyAll, ld.completeJoin, ld.completeNode, ld.completeCluster} {
 		if err := step(); err != nil {
 			return nil, ld.warnings, err
 		}

@@ -17,9 +17,18 @@ type Settings struct {
 	Verbosity int    // upstream's -v; above zero it implies Debug
 	LogFile   string // empty for standard error only
 
+	Join    Join
 	Node    Node
 	Cluster Cluster
 	Server  Server
+}
+
+// Join says how a node enters its cluster.
+type Join struct {
+	Server string // host:port
+	// Token is also, on a server, the server token. It includes TokenFile's.
+	Token     string
+	TokenFile string
 }
 
 // Node configures the node role, on servers and agents alike.
@@ -51,19 +60,20 @@ type Node struct {
 	EnablePprof                    bool
 }
 
-// Cluster is what a server decides for every node.
+// Cluster is what a server decides for every node. Its JSON is part of the
+// protocol between them.
 type Cluster struct {
-	PodCIDRs     []netip.Prefix // IPv4, then IPv6 if dual-stack
-	ServiceCIDRs []netip.Prefix // the same families as PodCIDRs
-	DNS          netip.Addr
-	Domain       string
+	PodCIDRs     []netip.Prefix `json:"podCIDRs"`     // IPv4, then IPv6 if dual-stack
+	ServiceCIDRs []netip.Prefix `json:"serviceCIDRs"` // the same families as PodCIDRs
+	DNS          netip.Addr     `json:"dns"`
+	Domain       string         `json:"domain"`
 
-	FlannelBackend    string // vxlan, host-gw, wireguard-native or none
-	FlannelIPv6Masq   bool
-	FlannelExternalIP bool
+	FlannelBackend    string `json:"flannelBackend"` // vxlan, host-gw, wireguard-native or none
+	FlannelIPv6Masq   bool   `json:"flannelIPv6Masq"`
+	FlannelExternalIP bool   `json:"flannelExternalIP"`
 
-	DisableKubeProxy bool
-	Disabled         []string // add-ons, by the names that --disable takes
+	DisableKubeProxy bool     `json:"disableKubeProxy"`
+	Disabled         []string `json:"disabled"` // add-ons, by the names that --disable takes
 }
 
 // Server configures the control role.
@@ -82,6 +92,11 @@ type Server struct {
 	ControllerManagerArgs []string
 	SchedulerArgs         []string
 
+	AgentToken     string // includes AgentTokenFile's
+	AgentTokenFile string
+	EgressMode     string // agent, pod, cluster or disabled
+
+	DisableAgent             bool
 	DisableControllerManager bool
 	DisableScheduler         bool
 }

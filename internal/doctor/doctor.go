@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,10 +34,11 @@ type Check struct {
 // Run makes every check. A name appears once for each thing found wrong.
 func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 	root := os.DirFS("/")
-	probes := []struct {
+	type probe struct {
 		name string
 		run  func() []Check
-	}{
+	}
+	probes := []probe{
 		{"root", func() []Check { return checkRoot(os.Geteuid(), host.Restricted()) }},
 		{"kernel", func() []Check { return checkKernel(host.KernelIn(root), s) }},
 		{"cgroups", checkCgroups},
@@ -49,6 +51,11 @@ func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 		{"resolver", func() []Check { return checkResolver(s.Node.ResolvConf) }},
 		{"firewall", func() []Check { return checkFirewalls(ctx, root, neededOpenings(s, role)) }},
 		{"runtimes", func() []Check { return checkRuntimes(host.Runtimes(), s.Node) }},
+	}
+	if s.Server.DisableAgent {
+		probes = slices.DeleteFunc(probes, func(p probe) bool {
+			return !slices.Contains([]string{"root", "ports", "clock", "disk", "firewall"}, p.name)
+		})
 	}
 	// Every start waits for these, and several wait for a program or the disk.
 	results := make([][]Check, len(probes))

@@ -45,6 +45,9 @@ func neededOpenings(s *config.Settings, role config.Role) []opening {
 	if role == config.RoleServer {
 		needs = append(needs, opening{traffic: inputToPort, first: s.Server.Port, last: s.Server.Port})
 	}
+	if s.Server.DisableAgent {
+		return needs
+	}
 	for _, cidr := range s.Cluster.PodCIDRs {
 		needs = append(needs, opening{traffic: inputFrom, cidr: cidr}, opening{traffic: forwardFrom, cidr: cidr}, opening{traffic: forwardTo, cidr: cidr})
 	}

@@ -53,6 +53,9 @@ func neededPorts(s *config.Settings, role config.Role) []port {
 			add("the scheduler", loopback, 10259, "kube-scheduler-arg", s.Server.SchedulerArgs, "secure-port", "PORT")
 		}
 	}
+	if s.Server.DisableAgent {
+		return ports
+	}
 	add("the kubelet", s.Node.BindAddress, 10250, "kubelet-arg", s.Node.KubeletArgs, "port", "PORT")
 	add("the kubelet's health check", loopback, 0, "kubelet-arg", s.Node.KubeletArgs, "healthz-port", "PORT")
 	if s.Cluster.Enabled("coredns") {

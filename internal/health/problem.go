@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Problem is an error that knows its remedy.
@@ -44,3 +45,22 @@ func Warning(err error) error {
 type warning struct{ error }
 
 func (w warning) Unwrap() error { return w.error }
+
+// WarnIfLasting adapts report for work that others can do without for a while:
+// its errors become warnings, once they have gone on for some time.
+func WarnIfLasting(report func(error)) func(error) {
+	var since time.Time
+	return func(err error) {
+		if err == nil || since.IsZero() {
+			since = time.Now()
+		}
+		if time.Since(since) < grace {
+			report(nil)
+		} else {
+			report(Warning(err))
+		}
+		if err == nil {
+			since = time.Time{}
+		}
+	}
+}

@@ -3,9 +3,10 @@
 package localapi
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -43,23 +44,48 @@ func Serve(path string, handler http.Handler) (stop func(), err error) {
 	return func() { server.Close() }, nil
 }
 
-// JSON returns a handler that replies with what answer returns.
-func JSON[T any](answer func(context.Context) T) http.HandlerFunc {
+// Handle returns a handler that gives answer the request's JSON, if there is
+// any, and replies with its result.
+func Handle[In, Out any](answer func(context.Context, In) (Out, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		var in In
+		if err := json.NewDecoder(io.LimitReader(r.Body, 1<<20)).Decode(&in); err != nil && !errors.Is(err, io.EOF) {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		out, err := answer(r.Context(), in)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+			return
+		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(answer(r.Context()))
+		_ = json.NewEncoder(w).Encode(out)
 	}
+}
+
+// Report is Handle for an answer that takes nothing and cannot fail.
+func Report[Out any](answer func(context.Context) Out) http.HandlerFunc {
+	return Handle(func(ctx context.Context, _ struct{}) (Out, error) { return answer(ctx), nil })
 }
 
 // Get decodes the reply to a GET of route into reply.
 func Get(ctx context.Context, socket, route string, reply any) error {
+	return Call(ctx, socket, http.MethodGet, route, struct{}{}, reply)
+}
+
+// Call sends request to a route that Handle serves, and decodes the reply.
+func Call(ctx context.Context, socket, method, route string, request, reply any) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
 	client := http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
 	}}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://skerry"+route, nil)
+	req, err := http.NewRequestWithContext(ctx, method, "http://skerry"+route, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -70,7 +96,7 @@ func Get(ctx context.Context, socket, route string, reply any) error {
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(resp.Body, 4096))
-		return fmt.Errorf("%s: %s", resp.Status, text)
+		return errors.New(string(bytes.TrimSpace(text)))
 	}
 	return json.NewDecoder(resp.Body).Decode(reply)
 }

@@ -23,16 +23,6 @@ import (
 // again cannot help.
 const ExitBadSettings = 78
 
-// ErrBadSettings marks errors that end a process with ExitBadSettings.
-var ErrBadSettings = errors.New("bad settings")
-
-// BadSettings marks err as ErrBadSettings and keeps its text.
-func BadSettings(err error) error { return badSettings{err} }
-
-type badSettings struct{ error }
-
-func (b badSettings) Unwrap() []error { return []error{b.error, ErrBadSettings} }
-
 // stableAfter is how long a process must live for its next crash to count as a first.
 const stableAfter = time.Minute
 

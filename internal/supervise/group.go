@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +26,8 @@ type Component struct {
 	Run func(ctx context.Context, report func(error)) error
 	// Check, if set, is polled to learn whether the component works.
 	Check func(ctx context.Context) error
+	// Routes, if set, adds to the process's local socket.
+	Routes func(*http.ServeMux)
 }
 
 // Blocking adapts a function that has nothing to report to Component.Run.

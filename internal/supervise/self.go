@@ -36,7 +36,7 @@ func (s Self) Restart(ctx context.Context, why error) error {
 		restarts = 0
 	}
 	delay := min(100*time.Millisecond<<min(restarts, 10), 30*time.Second)
-	log.Warnf("Restarting in %s, with pods left running, because of %v", delay, why)
+	log.Warnf("Restarting in %s, with pods left running: %v", delay, why)
 	if !Sleep(ctx, delay) {
 		return nil
 	}

@@ -3,8 +3,12 @@ package identity
 
 import (
 	"context"
+	"crypto"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -41,8 +45,8 @@ func (d Dir) Fits(node wire.NodeRequest, now time.Time) bool {
 	leaf := certs.Leaf{User: wire.NodeUser(node.Name), Groups: []string{wire.NodeGroup}}
 	serving := leaf
 	serving.Hosts = node.Hosts()
-	_, err := cert.CertsFromFile(d.ServerCA())
-	return err == nil && fits(d.Client(), d.ClientCA(), leaf, now) && fits(d.Serving(), d.NodeCA(), serving, now)
+	_, trusted := d.TrustedCA()
+	return trusted && fits(d.Client(), d.ClientCA(), leaf, now) && fits(d.Serving(), d.NodeCA(), serving, now)
 }
 
 func fits(files certs.Pair, caFile string, leaf certs.Leaf, now time.Time) bool {
@@ -58,38 +62,85 @@ func fits(files certs.Pair, caFile string, leaf certs.Leaf, now time.Time) bool 
 	return err == nil && chain[0].CheckSignatureFrom(ca[0]) == nil && leaf.Fits(chain[0], now)
 }
 
+// Whole reports whether the kubelet can start with what is stored, however old.
+func (d Dir) Whole() bool {
+	_, serving := tls.LoadX509KeyPair(d.Serving().Cert(), d.Serving().Key())
+	_, client := certs.ReadKey(d.Client().Key())
+	_, clientCA := cert.CertsFromFile(d.ClientCA())
+	_, trusted := d.TrustedCA()
+	return trusted && errors.Join(serving, client, clientCA) == nil
+}
+
+// TrustedCA returns the server CA's file, if the node has one.
+func (d Dir) TrustedCA() ([]byte, bool) {
+	text, _ := os.ReadFile(d.ServerCA())
+	_, err := cert.ParseCertsPEM(text)
+	return text, err == nil
+}
+
+// Proof returns the certificate to show to servers. They go by its key, so one
+// that the node signs itself is enough to get a real one.
+func (d Dir) Proof(node string) (*tls.Certificate, error) {
+	stored, err := tls.LoadX509KeyPair(d.Client().Cert(), d.Client().Key())
+	if err == nil && stored.Leaf.Subject.CommonName == wire.NodeUser(node) {
+		return &stored, nil
+	}
+	key, err := certs.EnsureKey(d.Client().Key())
+	if err != nil {
+		return nil, err
+	}
+	return certs.SelfSigned(certs.Leaf{User: wire.NodeUser(node)}, key)
+}
+
 // Renew gets new certificates for the node's keys, which it makes if need be
 // and which never leave the node.
-func (d Dir) Renew(ctx context.Context, node wire.NodeRequest, issue wire.Issuer) (err error) {
-	if node.ClientCSR, err = request(d.Client()); err != nil {
+func (d Dir) Renew(ctx context.Context, node wire.NodeRequest, issue wire.Issuer) error {
+	client, err := certs.EnsureKey(d.Client().Key())
+	if err != nil {
 		return err
 	}
-	if node.ServingCSR, err = request(d.Serving()); err != nil {
+	serving, err := certs.EnsureKey(d.Serving().Key())
+	if err != nil {
+		return err
+	}
+	return d.certify(ctx, node, issue, client, serving)
+}
+
+// Replace is Renew with new keys, so that copies of revoked ones stay useless.
+// The old keys remain if the server refuses.
+func (d Dir) Replace(ctx context.Context, node wire.NodeRequest, issue wire.Issuer) error {
+	client, err := certs.GenerateKey()
+	if err != nil {
+		return err
+	}
+	serving, err := certs.GenerateKey()
+	if err != nil {
+		return err
+	}
+	if err := d.certify(ctx, node, issue, client, serving); err != nil {
+		return err
+	}
+	return errors.Join(certs.WriteKey(d.Client().Key(), client), certs.WriteKey(d.Serving().Key(), serving))
+}
+
+func (d Dir) certify(ctx context.Context, node wire.NodeRequest, issue wire.Issuer, client, serving crypto.Signer) (err error) {
+	if node.ClientCSR, err = x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, client); err != nil {
+		return err
+	}
+	if node.ServingCSR, err = x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, serving); err != nil {
 		return err
 	}
 	issued, err := issue(ctx, node)
 	if err != nil {
 		return err
 	}
-	// The client certificate comes last: with it in place, so is the rest.
-	for _, file := range [][2]string{
-		{d.ServerCA(), issued.ServerCA},
-		{d.ClientCA(), issued.ClientCA},
-		{d.NodeCA(), issued.NodeCA},
-		{d.Serving().Cert(), issued.ServingCert},
-		{d.Client().Cert(), issued.ClientCert},
+	for path, text := range map[string]string{
+		d.ServerCA(): issued.ServerCA, d.ClientCA(): issued.ClientCA, d.NodeCA(): issued.NodeCA,
+		d.Serving().Cert(): issued.ServingCert, d.Client().Cert(): issued.ClientCert,
 	} {
-		if err := atomicfile.Write(file[0], []byte(file[1]), 0o644); err != nil {
+		if err := atomicfile.Write(path, []byte(text), 0o644); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func request(files certs.Pair) ([]byte, error) {
-	key, err := certs.EnsureKey(files.Key())
-	if err != nil {
-		return nil, err
-	}
-	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 }

@@ -24,7 +24,7 @@ func (r Rules) masquerades(cidr netip.Prefix) bool { return cidr.Addr().Is4() ||
 type Firewall struct {
 	Rules
 	useNftables bool
-	applied     string // the fingerprint of our nftables table
+	applied     []uint64 // the fingerprint of our nftables table
 }
 
 // New returns a Firewall on nftables or iptables.
@@ -32,20 +32,22 @@ func New(packetFilter string, rules Rules) *Firewall {
 	return &Firewall{Rules: rules, useNftables: packetFilter == "nftables"}
 }
 
-// Ensure puts back the rules that are missing.
-func (f *Firewall) Ensure(ctx context.Context) error {
+// Ensure puts back the rules that are missing, and reports whether someone had
+// flushed the firewall, or it is new since the boot.
+func (f *Firewall) Ensure(ctx context.Context) (flushed bool, err error) {
 	var errs []error
+	note := func(missing bool, err error) { flushed, errs = flushed || missing, append(errs, err) }
 	if f.useNftables {
-		errs = append(errs, f.ensureTable(ctx))
+		note(f.ensureTable(ctx))
 	}
 	for _, cidr := range f.PodCIDRs {
 		tables := iptablesFor(cidr)
 		if !f.useNftables {
-			errs = append(errs, f.ensureChains(ctx, tables, cidr))
+			note(f.ensureChains(ctx, tables, cidr))
 		}
-		errs = append(errs, allowForwarding(ctx, tables, cidr))
+		note(false, allowForwarding(ctx, tables, cidr))
 	}
-	return errors.Join(errs...)
+	return flushed, errors.Join(errs...)
 }
 
 // Cleanup removes our rules and those of the CNI plugins.

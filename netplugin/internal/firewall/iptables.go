@@ -24,17 +24,17 @@ func iptablesFor(cidr netip.Prefix) iptables {
 	return "iptables"
 }
 
-func (f *Firewall) ensureChains(ctx context.Context, t iptables, cidr netip.Prefix) error {
+func (f *Firewall) ensureChains(ctx context.Context, t iptables, cidr netip.Prefix) (missing bool, err error) {
 	multicast := "ff00::/8"
 	if cidr.Addr().Is4() {
 		multicast = "224.0.0.0/4"
 		dns := "-d " + wire.DNSAddress + "/32"
-		if err := t.ensure(ctx, "filter", "INPUT", "-I", dns+" -i lo -j RETURN", dns+" -i "+f.PodBridge+" -j RETURN", dns+" -j DROP"); err != nil {
-			return err
+		if _, err := t.ensure(ctx, "filter", "INPUT", "-I", dns+" -i lo -j RETURN", dns+" -i "+f.PodBridge+" -j RETURN", dns+" -j DROP"); err != nil {
+			return false, err
 		}
 	}
 	if !f.masquerades(cidr) {
-		return nil
+		return false, nil
 	}
 	return t.ensure(ctx, "nat", "POSTROUTING", "-A",
 		"-d "+multicast+" -j RETURN", fmt.Sprintf("-s %[1]s ! -d %[1]s -j MASQUERADE", cidr))
@@ -47,15 +47,16 @@ func allowForwarding(ctx context.Context, t iptables, cidr netip.Prefix) error {
 	if listing, _ := run(ctx, "", string(t), "-w", "-S", "FORWARD"); !strings.Contains(listing, "-P FORWARD DROP") {
 		return nil
 	}
-	return t.ensure(ctx, "filter", "FORWARD", "-A", "-s "+cidr.String()+" -j ACCEPT", "-d "+cidr.String()+" -j ACCEPT")
+	_, err := t.ensure(ctx, "filter", "FORWARD", "-A", "-s "+cidr.String()+" -j ACCEPT", "-d "+cidr.String()+" -j ACCEPT")
+	return err
 }
 
 // ensure keeps rules, spelt as iptables lists them, in a chain of ours that
 // the built-in chain hook jumps to. place is -I for first or -A for last.
-func (t iptables) ensure(ctx context.Context, table, hook, place string, rules ...string) error {
+func (t iptables) ensure(ctx context.Context, table, hook, place string, rules ...string) (missing bool, err error) {
 	listing, err := run(ctx, "", string(t), "-w", "-t", table, "-S")
 	if err != nil {
-		return err
+		return false, err
 	}
 	chain := chainPrefix + hook
 	var wanted, present string
@@ -72,9 +73,9 @@ func (t iptables) ensure(ctx context.Context, table, hook, place string, rules .
 	if !strings.Contains(listing, "-A "+jump) {
 		script += place + " " + jump
 	} else if present == wanted {
-		return nil
+		return false, nil
 	}
-	return t.restore(ctx, table, script)
+	return present == "", t.restore(ctx, table, script)
 }
 
 func (t iptables) restore(ctx context.Context, table, script string) error {

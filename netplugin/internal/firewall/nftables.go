@@ -13,15 +13,22 @@ import (
 
 const table = "skerry"
 
-func (f *Firewall) ensureTable(ctx context.Context) error {
-	if f.applied != "" && f.applied == fingerprint() {
-		return nil
+func (f *Firewall) ensureTable(ctx context.Context) (missing bool, err error) {
+	found := fingerprint()
+	if len(found) > 0 && slices.Equal(found, f.applied) {
+		return false, nil
 	}
-	if _, err := run(ctx, f.script(), "nft", "-f", "-"); err != nil {
-		return err
+	if _, err = run(ctx, f.script(), "nft", "-f", "-"); err == nil {
+		f.applied = fingerprint()
 	}
-	f.applied = fingerprint()
-	return nil
+	return len(found) == 0, err
+}
+
+// HasTable reports whether an IPv4 table exists.
+func HasTable(table string) bool {
+	var conn nftables.Conn
+	_, err := conn.ListTableOfFamily(table, nftables.TableFamilyIPv4)
+	return err == nil
 }
 
 // script replaces the table in one transaction.
@@ -52,9 +59,8 @@ table inet %[1]s {
 
 // fingerprint lists the table's rules by their handles, without starting a
 // program. The kernel never reuses a handle within a table.
-func fingerprint() string {
+func fingerprint() (handles []uint64) {
 	var conn nftables.Conn
-	var handles []uint64
 	ours := &nftables.Table{Name: table, Family: nftables.TableFamilyINet}
 	for _, chain := range []string{"postrouting", "input"} {
 		rules, _ := conn.GetRules(ours, &nftables.Chain{Name: chain})
@@ -62,7 +68,7 @@ func fingerprint() string {
 			handles = append(handles, rule.Handle)
 		}
 	}
-	return fmt.Sprint(handles)
+	return handles
 }
 
 func removeTables() error {

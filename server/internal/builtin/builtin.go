@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"skerry/internal/config"
+	"skerry/internal/health"
 	"skerry/internal/supervise"
 )
 
@@ -59,9 +60,19 @@ func (o *Objects) Watch(nodes coreinformers.NodeInformer) {
 	})
 }
 
-// Run reconciles until ctx ends.
+// Run reconciles until ctx ends. It counts as working once nodes have their
+// role: a user's webhook may refuse the rest until a node has started it.
 func (o *Objects) Run(ctx context.Context, report func(error)) error {
-	return supervise.Reconcile(ctx, o.wake, repairPeriod, report, func(ctx context.Context) error {
-		return errors.Join(o.nodeRole(ctx), o.dns(ctx), o.runtimeClasses(ctx), o.serverLabel(ctx), o.cloudTaints(ctx))
+	for backoff := (supervise.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}); ; {
+		_, err := o.client.RbacV1().ClusterRoleBindings().Get(ctx, nodeRoleName, metav1.GetOptions{})
+		if err != nil {
+			err = o.nodeRole(ctx)
+		}
+		if report(err); err == nil || !supervise.Sleep(ctx, backoff.Next()) {
+			break
+		}
+	}
+	return supervise.Reconcile(ctx, o.wake, repairPeriod, health.WarnIfLasting(report), func(ctx context.Context) error {
+		return errors.Join(o.dns(ctx), o.nodeRole(ctx), o.runtimeClasses(ctx), o.serverLabel(ctx), o.cloudTaints(ctx))
 	})
 }

@@ -19,14 +19,15 @@ import (
 	"skerry/internal/wire"
 )
 
+const nodeRoleName = "skerry:node"
+
 // nodeRole lets nodes read what their network and DNS need, on top of what
 // the Node authorizer gives a kubelet.
 func (o *Objects) nodeRole(ctx context.Context) error {
-	const name = "skerry:node"
 	read := func(group string, resources ...string) *rbacapply.PolicyRuleApplyConfiguration {
 		return rbacapply.PolicyRule().WithAPIGroups(group).WithResources(resources...).WithVerbs("get", "list", "watch")
 	}
-	role := rbacapply.ClusterRole(name).WithLabels(ours()).WithRules(
+	role := rbacapply.ClusterRole(nodeRoleName).WithLabels(ours()).WithRules(
 		read("", "nodes", "namespaces", "services"),
 		read("discovery.k8s.io", "endpointslices"),
 		read("networking.k8s.io", "servicecidrs"),
@@ -35,8 +36,8 @@ func (o *Objects) nodeRole(ctx context.Context) error {
 	if _, err := o.client.RbacV1().ClusterRoles().Apply(ctx, role, apply); err != nil {
 		return err
 	}
-	binding := rbacapply.ClusterRoleBinding(name).WithLabels(ours()).
-		WithRoleRef(rbacapply.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(name)).
+	binding := rbacapply.ClusterRoleBinding(nodeRoleName).WithLabels(ours()).
+		WithRoleRef(rbacapply.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(nodeRoleName)).
 		WithSubjects(rbacapply.Subject().WithAPIGroup(rbacv1.GroupName).WithKind(rbacv1.GroupKind).WithName(wire.NodeGroup))
 	_, err := o.client.RbacV1().ClusterRoleBindings().Apply(ctx, binding, apply)
 	return err

@@ -99,12 +99,18 @@ func (a *Authority) IssueNode(_ context.Context, req wire.NodeRequest) (*wire.No
 		return nil, err
 	}
 	return &wire.NodeCredentials{
-		ServerCA: a.pem(ServerCA), ClientCA: a.pem(ClientCA), NodeCA: a.pem(NodeCA),
+		ServerCA: a.PEM(ServerCA), ClientCA: a.PEM(ClientCA), NodeCA: a.PEM(NodeCA),
 		ClientCert: client, ServingCert: serving,
 	}, nil
 }
 
-func (a *Authority) pem(ca string) string { return string(certs.Encode(a.cas[ca].Chain...)) }
+// Signed reports whether the named CA signed c, however long ago.
+func (a *Authority) Signed(ca string, c *x509.Certificate) bool {
+	return c.CheckSignatureFrom(a.cas[ca].Chain[0]) == nil
+}
+
+// PEM returns the named CA's certificates.
+func (a *Authority) PEM(ca string) string { return string(certs.Encode(a.cas[ca].Chain...)) }
 
 func (a *Authority) sign(ca string, leaf certs.Leaf, csr []byte) (string, error) {
 	key, err := RequestedKey(csr)

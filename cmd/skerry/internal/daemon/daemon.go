@@ -33,6 +33,9 @@ type assembler func(context.Context, *config.Settings) ([]supervise.Component, e
 func run(ctx context.Context, s *config.Settings, role config.Role, assemble assembler) error {
 	self := supervise.RememberSelf()
 	notifyReady := sdnotify.Take()
+	for _, prefix := range []string{"SKERRY_", "K3S_"} { // or every shim and plugin would inherit them
+		_ = errors.Join(os.Unsetenv(prefix+"TOKEN"), os.Unsetenv(prefix+"AGENT_TOKEN"))
+	}
 	began := time.Now()
 	release, err := claimHost(ctx, s, role)
 	if err != nil {
@@ -50,7 +53,7 @@ func run(ctx context.Context, s *config.Settings, role config.Role, assemble ass
 		gctune.Started()
 	})
 	if ctx.Err() == nil {
-		if !wasReady || errors.Is(err, supervise.ErrBadSettings) {
+		if !wasReady && !errors.Is(err, supervise.ErrRestart) || errors.Is(err, supervise.ErrBadSettings) {
 			return err
 		}
 		if err := self.Restart(ctx, err); err != nil {
@@ -83,6 +86,10 @@ func runComponents(ctx context.Context, s *config.Settings, assemble assembler, 
 	if err != nil {
 		return err
 	}
+	return serve(ctx, ready, components...)
+}
+
+func serve(ctx context.Context, ready func(), components ...supervise.Component) error {
 	group := supervise.NewGroup(components...)
 	stop, err := group.ServeStatus(paths.NodeSocket)
 	if err != nil {
@@ -126,8 +133,10 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 		}
 		log.SetOutput(io.MultiWriter(os.Stderr, file))
 	}
-	for _, warning := range warnings {
-		log.Warnf("%v", warning)
+	if role == config.RoleServer { // an agent checks again once it knows its cluster
+		for _, warning := range warnings {
+			log.Warnf("%v", warning)
+		}
 	}
 	return func() {
 		dataLock.Close()

@@ -14,6 +14,7 @@ import (
 	"skerry/internal/paths"
 	"skerry/internal/proxyenv"
 	"skerry/internal/supervise"
+	"skerry/internal/wire"
 	"skerry/netplugin"
 	"skerry/server"
 )
@@ -41,15 +42,24 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 	if err != nil {
 		return nil, err
 	}
-	node, err := agent.Components(ctx, agent.Options{Settings: s, NodeIPs: ips, ServerURL: control.LocalURL(), Issue: issue})
+	o := agent.Options{Settings: s, NodeIPs: ips, Server: control.LocalAddress().String(), Issue: issue}
+	if s.Server.DisableAgent {
+		return []supervise.Component{controlChild(control), agent.FollowAddress(o)}, nil
+	}
+	node, err := agent.Components(ctx, o)
 	if err != nil {
 		return nil, err
+	}
+	for i := range node {
+		if node[i].Name == "link" {
+			node[i].After = []string{ControlCommand} // it would only be backing off
+		}
 	}
 	return slices.Insert(node, 0, controlChild(control)), nil
 }
 
 func bypassProxy(s *config.Settings, ips []netip.Addr) {
-	direct := []string{".svc", "." + s.Cluster.Domain}
+	direct := []string{wire.TunnelRange().String(), ".svc", "." + s.Cluster.Domain}
 	for _, cidr := range slices.Concat(s.Cluster.PodCIDRs, s.Cluster.ServiceCIDRs) {
 		direct = append(direct, cidr.String())
 	}

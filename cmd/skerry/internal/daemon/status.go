@@ -7,14 +7,22 @@ import (
 	"slices"
 	"time"
 
+	"skerry/agent"
 	"skerry/internal/health"
 	"skerry/internal/localapi"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
 )
 
+// Report is the answer to `skerry status`.
+type Report struct {
+	health.Report
+	// Connection is nil where no node runs.
+	*agent.Connection
+}
+
 // Status asks this machine's Skerry processes how they are. It needs no API server.
-func Status(ctx context.Context) health.Report {
+func Status(ctx context.Context) Report {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	var control, node health.Report
@@ -30,5 +38,7 @@ func Status(ctx context.Context) health.Report {
 		}
 		node.Components = []health.Status{down}
 	}
-	return health.NewReport(slices.Concat(control.Components, node.Components))
+	report := Report{Report: health.NewReport(slices.Concat(control.Components, node.Components))}
+	_ = localapi.Get(ctx, paths.NodeSocket, agent.ConnectionRoute, &report.Connection)
+	return report
 }

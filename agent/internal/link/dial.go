@@ -1,0 +1,196 @@
+package link
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"skerry/internal/health"
+	"skerry/internal/token"
+	"skerry/internal/version"
+	"skerry/internal/wire"
+)
+
+const (
+	// connectTimeout allows three SYNs. Trying afresh finds a link that has
+	// come back sooner than TCP's own back-off would.
+	connectTimeout = 4 * time.Second
+	// exchangeTimeout is ample for a handshake or a request on a bad link.
+	exchangeTimeout = 20 * time.Second
+)
+
+// errWrongCA means that whatever answered is not this cluster's server.
+var errWrongCA = errors.New("its certificate is not from this cluster's CA")
+
+// tlsConfig trusts the servers under ca, a CA file, and shows proof to them.
+func tlsConfig(ca []byte, proof *tls.Certificate) (*tls.Config, error) {
+	_, root, err := token.PinCA(ca)
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	roots.AddCert(root)
+	return &tls.Config{
+		MinVersion:           tls.VersionTLS13, // which hides the node's name from the path
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return proof, nil },
+		// The check below replaces the usual one: the name to check is not the name dialled.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), DNSName: wire.ServerName}
+			for _, c := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(c)
+			}
+			_, err := state.PeerCertificates[0].Verify(options)
+			if errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) {
+				return errWrongCA
+			}
+			return err
+		},
+	}, nil
+}
+
+// dialTLS never uses a proxy: the environment's is for image pulls.
+func dialTLS(ctx context.Context, server string, config *tls.Config, protocol string) (*tls.Conn, error) {
+	plain, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", server)
+	if err != nil {
+		return nil, err
+	}
+	config = config.Clone()
+	config.ServerName, _, _ = net.SplitHostPort(server)
+	config.NextProtos = []string{protocol}
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
+	defer cancel()
+	conn := tls.Client(plain, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		plain.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// conversation is a few requests on one connection, which the last may turn
+// into a tunnel.
+type conversation struct {
+	*tls.Conn
+	reader *bufio.Reader
+	server string
+}
+
+func converse(ctx context.Context, server string, config *tls.Config) (*conversation, error) {
+	conn, err := dialTLS(ctx, server, config, "http/1.1")
+	if err != nil {
+		return nil, err
+	}
+	return &conversation{Conn: conn, reader: bufio.NewReader(conn), server: server}, nil
+}
+
+// ask GETs route, or POSTs body to it, and returns the answer or a *wire.Refusal.
+func (c *conversation) ask(ctx context.Context, route string, body any, with *token.Token) ([]byte, error) {
+	req, err := c.newRequest(ctx, route, body, with)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { c.NetConn().Close() })()
+	if err := errors.Join(c.SetDeadline(time.Now().Add(exchangeTimeout)), req.Write(c)); err != nil {
+		return nil, err
+	}
+	resp, err := http.ReadResponse(c.reader, req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		return nil, c.SetDeadline(time.Time{})
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxMessageBytes))
+	switch protocol := resp.Header.Get(wire.ProtocolHeader); {
+	case err != nil:
+		return nil, err
+	case protocol == "" && resp.StatusCode >= http.StatusInternalServerError: // a load balancer with no server behind it
+		return nil, errors.New(resp.Status)
+	case protocol == "":
+		return nil, wire.Refusef(wire.Incompatible, "correct --server", "%s is incompatible: it is not a Skerry server", c.server)
+	case protocol != wire.Protocol:
+		return nil, wire.Refusef(wire.Incompatible, "run the same release on both",
+			"the server's version is incompatible: it speaks protocol %.10q, and this node %s", protocol, wire.Protocol)
+	case resp.StatusCode == http.StatusOK:
+		return answer, nil
+	}
+	var refusal wire.Refusal
+	if json.Unmarshal(answer, &refusal) != nil || refusal.Reason == "" {
+		return nil, fmt.Errorf("it answers %s", resp.Status)
+	}
+	return nil, &refusal
+}
+
+func (c *conversation) newRequest(ctx context.Context, route string, body any, with *token.Token) (*http.Request, error) {
+	method, text := http.MethodGet, []byte(nil)
+	if body != nil {
+		var err error
+		if text, err = json.Marshal(body); err != nil {
+			return nil, err
+		}
+		method = http.MethodPost
+	}
+	req, err := http.NewRequestWithContext(ctx, method, "https://"+wire.ServerName+route, bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set(wire.ProtocolHeader, wire.Protocol)
+	req.Header.Set(wire.KubernetesHeader, version.Get().Kubernetes)
+	switch {
+	case with == nil:
+	case with.IsBootstrap():
+		req.Header.Set("Authorization", "Bearer "+with.Secret)
+	default:
+		req.SetBasicAuth(with.User, with.Secret)
+	}
+	return req, nil
+}
+
+// issuer asks the server for certificates, with a token or by the node's key.
+func (c *conversation) issuer(with *token.Token) wire.Issuer {
+	return func(ctx context.Context, request wire.NodeRequest) (*wire.NodeCredentials, error) {
+		return askJSON[wire.NodeCredentials](ctx, c, wire.JoinRoute, request, with)
+	}
+}
+
+func askJSON[T any](ctx context.Context, c *conversation, route string, body any, with *token.Token) (*T, error) {
+	text, err := c.ask(ctx, route, body, with)
+	if err != nil {
+		return nil, err
+	}
+	var answer T
+	return &answer, json.Unmarshal(text, &answer)
+}
+
+// explain gives an error on the way to a server its cause and fix. The text is
+// the same for every attempt, so that it is logged once.
+func explain(server string, err error) error {
+	var op *net.OpError
+	switch {
+	case errors.As(err, new(*health.Problem)):
+		return err
+	case errors.Is(err, errWrongCA):
+		return health.Problemf("correct --server; to move this node to another cluster, remove agent/tls from its data directory",
+			"%s is not this node's server: %w", server, errWrongCA)
+	case errors.As(err, &op):
+		err = op.Err
+	}
+	return health.Problemf("check that it runs, and that the way to its port is open; this node keeps trying",
+		"cannot reach the server at %s: %w", server, err)
+}
+
+func refused(err error, reason wire.Reason) bool {
+	var refusal *wire.Refusal
+	return errors.As(err, &refusal) && refusal.Reason == reason
+}

@@ -1,0 +1,48 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"skerry/internal/wire"
+)
+
+// Session is one spell of being connected.
+type Session struct {
+	Server    string
+	ctx       context.Context
+	transport *http2.Transport
+}
+
+// newSession carries API requests on a connection apart from the tunnel's, so
+// that a bulk of logs delays no heartbeat.
+func newSession(ctx context.Context, server string, config *tls.Config) *Session {
+	return &Session{Server: server, ctx: ctx, transport: &http2.Transport{
+		// Heartbeats keep the connection busier than this.
+		ReadIdleTimeout: 15 * time.Second,
+		PingTimeout:     10 * time.Second,
+		DialTLSContext: func(context.Context, string, string, *tls.Config) (net.Conn, error) {
+			conn, err := dialTLS(ctx, server, config, http2.NextProtoTLS)
+			if err != nil {
+				return nil, err
+			}
+			context.AfterFunc(ctx, func() { conn.NetConn().Close() })
+			return conn, nil
+		},
+	}}
+}
+
+// Done is closed when the session has ended.
+func (s *Session) Done() <-chan struct{} { return s.ctx.Done() }
+
+// RoundTrip sends an API request as the node.
+func (s *Session) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.URL.Scheme, req.URL.Host, req.Host, req.RequestURI = "https", wire.ServerName, "", ""
+	return s.transport.RoundTrip(req)
+}

@@ -1,0 +1,59 @@
+package daemon
+
+import (
+	"context"
+
+	"skerry/agent"
+	"skerry/internal/config"
+	"skerry/internal/doctor"
+	"skerry/internal/log"
+	"skerry/internal/supervise"
+	"skerry/netplugin"
+)
+
+// Agent runs a node that joins a server.
+func Agent(ctx context.Context, s *config.Settings) error {
+	return run(ctx, s, config.RoleAgent, assembleAgent)
+}
+
+func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Component, error) {
+	// Only the server knows whether the cluster is dual-stack.
+	ips, err := netplugin.NodeIPs(s.Node, false, nil)
+	if err != nil {
+		return nil, err
+	}
+	o := agent.Options{Settings: s, NodeIPs: ips, Server: s.Join.Server}
+	if err := join(ctx, o); err != nil {
+		return nil, err
+	}
+	// With the cluster's settings known, so is what this host needs.
+	warnings, err := doctor.Preflight(ctx, s, config.RoleAgent)
+	for _, warning := range warnings {
+		log.Warnf("%v", warning)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if o.NodeIPs, err = netplugin.NodeIPs(s.Node, len(s.Cluster.PodCIDRs) > 1, ips); err != nil {
+		return nil, err
+	}
+	bypassProxy(s, o.NodeIPs)
+	return agent.Components(ctx, o)
+}
+
+// join fills in the cluster's settings. It is a group of its own, so that
+// `skerry status` tells what a waiting agent waits for.
+func join(ctx context.Context, o agent.Options) error {
+	joining, done := context.WithCancel(ctx)
+	defer done()
+	err := serve(joining, func() {}, supervise.Component{Name: "join", Run: func(ctx context.Context, report func(error)) (err error) {
+		if o.Cluster, err = agent.Join(ctx, o, report); err == nil {
+			done()
+		}
+		return err
+	}})
+	if err != nil {
+		return err
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,77 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
+
+	"skerry/internal/wire"
+)
+
+// Router finds the node behind an address.
+type Router struct {
+	Tunnels *Tunnels
+	// BySubnet is whether pods get their addresses from their node's subnet.
+	BySubnet bool
+
+	nodes corelisters.NodeLister
+	pods  corelisters.PodLister
+}
+
+// Watch must be called before the API server starts.
+func (r *Router) Watch(factory informers.SharedInformerFactory) {
+	r.nodes, r.pods = factory.Core().V1().Nodes().Lister(), factory.Core().V1().Pods().Lister()
+}
+
+// Dial goes through a tunnel to whatever is on a node, and directly to the rest.
+func (r *Router) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if target, err := netip.ParseAddrPort(address); err == nil {
+		nodes, _ := r.nodes.List(labels.Everything()) // a cache cannot fail
+		if node := r.locate(target.Addr(), nodes); node != "" {
+			if wire.IsTunnelAddress(target.Addr()) {
+				address = ":" + strconv.Itoa(int(target.Port()))
+			}
+			return r.Tunnels.dial(ctx, node, address)
+		}
+		if wire.IsTunnelAddress(target.Addr()) {
+			return nil, errors.New("the node is gone")
+		}
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
+}
+
+func (r *Router) locate(ip netip.Addr, nodes []*corev1.Node) string {
+	// A subnet is the server's own choice, so it counts before what nodes report.
+	for _, node := range nodes {
+		if wire.IsTunnelAddress(ip) && wire.TunnelAddress(node.Name) == ip || r.BySubnet && inSubnets(ip, node.Spec.PodCIDRs) {
+			return node.Name
+		}
+	}
+	if wire.IsTunnelAddress(ip) {
+		return ""
+	}
+	// What is left is a pod on the host's network, or one of another CNI.
+	text := ip.String()
+	pods, _ := r.pods.List(labels.Everything())
+	for _, pod := range pods {
+		if pod.Status.Phase == corev1.PodRunning && slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: text}) && r.Tunnels.Connected(pod.Spec.NodeName) {
+			return pod.Spec.NodeName
+		}
+	}
+	return ""
+}
+
+func inSubnets(ip netip.Addr, subnets []string) bool {
+	return slices.ContainsFunc(subnets, func(text string) bool {
+		subnet, err := netip.ParsePrefix(text)
+		return err == nil && subnet.Contains(ip)
+	})
+}

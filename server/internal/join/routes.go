@@ -1,0 +1,202 @@
+package join
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"skerry/internal/log"
+	"skerry/internal/supervise"
+	"skerry/internal/tunnel"
+	"skerry/internal/wire"
+	"skerry/server/internal/pki"
+)
+
+const (
+	joinTimeout = 30 * time.Second
+	maxNodeIPs  = 16
+)
+
+func (g *Gate) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+wire.CARoute, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, g.Authority.PEM(pki.ServerCA))
+	})
+	handle := func(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			var err error
+			if r.Header.Get(wire.ProtocolHeader) != wire.Protocol {
+				err = wire.Refusef(wire.Incompatible, "run the same release on both", "the node's version is incompatible: the server speaks protocol %s", wire.Protocol)
+			} else {
+				err = serve(w, r)
+			}
+			if err != nil {
+				refuse(w, err)
+			}
+		})
+	}
+	handle("POST "+wire.JoinRoute, g.serveJoin)
+	handle("GET "+wire.ClusterRoute, g.serveCluster)
+	handle("GET "+wire.TunnelRoute, g.serveTunnel)
+	return mux
+}
+
+func (g *Gate) serveJoin(w http.ResponseWriter, r *http.Request) error {
+	if !g.open.Load() {
+		return starting()
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), joinTimeout)
+	defer cancel()
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(joinTimeout)) // every server of ours supports it
+
+	// Nothing is parsed for a caller that has shown neither a key nor a token.
+	known, err := g.member(r)
+	secret := secretOf(r)
+	if err != nil && secret != "" {
+		known, err = identity{}, g.checkToken(ctx, r, secret)
+	}
+	if err != nil {
+		return err
+	}
+	request, id, err := readRequest(r.Body)
+	if err != nil {
+		return wire.Refusef(wire.BadRequest, "check --node-name and --node-ip", "the server cannot use the request to join: %v", err)
+	}
+	if id != known {
+		if known != (identity{}) {
+			// Its own key does not let a node take another name or key.
+			if err := g.checkToken(ctx, r, secret); err != nil {
+				return err
+			}
+		}
+		if err := g.enrol(ctx, id); err != nil {
+			return err
+		}
+		log.Infof("Node %s joined from %s", id.node, r.RemoteAddr)
+	}
+	credentials, err := g.Authority.IssueNode(ctx, request)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(w).Encode(credentials)
+}
+
+func secretOf(r *http.Request) string {
+	if _, password, ok := r.BasicAuth(); ok {
+		return password
+	}
+	bearer, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	return bearer
+}
+
+func (g *Gate) checkToken(ctx context.Context, r *http.Request, secret string) error {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr)
+	ok, err := g.limiter.try(ctx, from.Addr(), secret, func() (bool, error) { return g.Tokens.Accepts(ctx, secret) })
+	if err != nil {
+		return err
+	}
+	if !ok {
+		return wire.Refusef(wire.BadToken, "copy server/token from the server's data directory, or run `skerry token create` there",
+			"the server does not accept the token: it is wrong, expired or deleted")
+	}
+	return wire.CheckVersions(g.Kubernetes, r.Header.Get(wire.KubernetesHeader))
+}
+
+func readRequest(body io.Reader) (request wire.NodeRequest, id identity, err error) {
+	if err := json.NewDecoder(io.LimitReader(body, wire.MaxMessageBytes)).Decode(&request); err != nil {
+		return request, id, err
+	}
+	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 || len(request.Name) > validation.LabelValueMaxLength {
+		return request, id, errors.New("the node's name is not valid")
+	}
+	if len(request.IPs) > maxNodeIPs || slices.ContainsFunc(request.IPs, func(ip netip.Addr) bool { return !ip.IsValid() || wire.IsTunnelAddress(ip) }) {
+		return request, id, errors.New("the node's addresses are not valid")
+	}
+	if _, err := pki.RequestedKey(request.ServingCSR); err != nil {
+		return request, id, err
+	}
+	key, err := pki.RequestedKey(request.ClientCSR)
+	if err != nil {
+		return request, id, err
+	}
+	id.node = request.Name
+	id.key, err = fingerprint(key)
+	return request, id, err
+}
+
+// enrol returns once the node's next request would be admitted.
+func (g *Gate) enrol(ctx context.Context, id identity) error {
+	if id.node == g.OwnNode {
+		return wire.Refusef(wire.NameTaken, "choose another --node-name", "the node name %q is taken by the server", id.node)
+	}
+	if err := g.records.claim(ctx, id, g.Tunnels.Connected(id.node)); err != nil {
+		return err
+	}
+	for !g.records.allows(id) {
+		if !supervise.Sleep(ctx, 5*time.Millisecond) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// member returns the node that made a request, if it has joined and is compatible.
+func (g *Gate) member(r *http.Request) (identity, error) {
+	id, claimed := claim(r)
+	if !claimed {
+		return id, wire.Refusef(wire.BadToken, "give the agent --token", "the request has neither a token nor a node's key")
+	}
+	if err := g.admit(r, id); err != nil {
+		return id, err
+	}
+	return id, wire.CheckVersions(g.Kubernetes, r.Header.Get(wire.KubernetesHeader))
+}
+
+func (g *Gate) serveCluster(w http.ResponseWriter, r *http.Request) error {
+	if _, err := g.member(r); err != nil {
+		return err
+	}
+	return json.NewEncoder(w).Encode(g.Cluster)
+}
+
+func (g *Gate) serveTunnel(w http.ResponseWriter, r *http.Request) error {
+	id, err := g.member(r)
+	if err != nil {
+		return err
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return wire.Refusef(wire.BadRequest, "use HTTP/1.1", "this connection cannot become a tunnel")
+	}
+	defer conn.Close()
+	// A hijacked connection has no way left to report an error.
+	_ = conn.SetDeadline(time.Time{})
+	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: yamux\r\n\r\n"); err == nil {
+		g.Tunnels.Serve(id.node, tunnel.Conn{Conn: conn, Reader: buffered})
+	}
+	return nil
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	var refusal *wire.Refusal
+	if !errors.As(err, &refusal) {
+		log.Debugf("Serving a node: %v", err)
+		refusal = wire.Refusef(wire.Busy, "run `skerry status` on the server", "the server cannot admit nodes just now")
+	}
+	status := map[wire.Reason]int{
+		wire.BadToken: http.StatusUnauthorized, wire.Revoked: http.StatusUnauthorized,
+		wire.NameTaken: http.StatusConflict, wire.Busy: http.StatusTooManyRequests,
+	}[refusal.Reason]
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(cmp.Or(status, http.StatusBadRequest))
+	_ = json.NewEncoder(w).Encode(refusal)
+}
