@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -97,12 +98,28 @@ func (c *Cluster) Apply(t testing.TB, yaml string) {
 type Status struct {
 	Healthy    bool
 	Components []Component
+	Link       Link
+	Peers      []Peer
 	// ExitedZero is whether the command reported success.
 	ExitedZero bool `json:"-"`
 }
 
 // Component is one line of a Status.
 type Component struct{ Name, State, Cause, Fix string }
+
+// Link is the state of a node's connection to its server.
+type Link struct {
+	Connected     bool
+	Server, Cause string
+	Since         time.Time
+}
+
+// Peer is another node, as gossip knows it.
+type Peer struct {
+	Name, Address string
+	Alive, Linked bool
+	Servers       []string
+}
 
 // Status runs `skerry status`. A report of bad health is not an error.
 func (h *Host) Status() (Status, error) {

@@ -50,13 +50,15 @@ func (n *Network) NewHost(t testing.TB, name string) *Host {
 		Addresses: []netip.Prefix{netip.PrefixFrom(n.last, 24)},
 		Gateway:   n.gateway,
 	})
-	h.IP = n.last.String()
+	h.LAN, h.IP = n, n.last.String()
 	return h
 }
 
 // Host is a machine with skerry and workload on its PATH.
 type Host struct {
 	*nshost.Host
+	// LAN is the network that the host is on, if any.
+	LAN *Network
 	// IP is the address of the uplink, if there is one.
 	IP string
 	// Env is added to the environment of programs started from now on.
