@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net"
@@ -69,9 +70,10 @@ func decode(text []byte) Hints {
 type members struct {
 	changed func()
 
-	mu    sync.Mutex // guards the rest
-	self  string
-	said  []byte
+	mu   sync.Mutex // guards the rest
+	self string
+	said []byte
+	// peers has an entry for each address that a node has had.
 	peers map[string]Peer
 }
 
@@ -96,7 +98,22 @@ func (m *members) list() []Peer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.peers, func(_ string, p Peer) bool { return !p.Alive && time.Since(p.Since) > forgetAfter })
-	return slices.SortedFunc(maps.Values(m.peers), func(a, b Peer) int { return strings.Compare(a.Name, b.Name) })
+	all := slices.SortedFunc(maps.Values(m.peers), func(a, b Peer) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), aliveFirst(a, b), b.Since.Compare(a.Since))
+	})
+	// A node that has moved dies at its old address only some time later.
+	return slices.CompactFunc(all, func(a, b Peer) bool { return a.Name == b.Name })
+}
+
+func aliveFirst(a, b Peer) int {
+	switch {
+	case a.Alive == b.Alive:
+		return 0
+	case a.Alive:
+		return -1
+	default:
+		return 1
+	}
 }
 
 func (m *members) note(node *memberlist.Node, alive bool) {
@@ -106,15 +123,13 @@ func (m *members) note(node *memberlist.Node, alive bool) {
 	defer m.changed()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	old, known := m.peers[name]
-	// A node that has moved dies at its old address some time later.
-	if name == m.self || known && !alive && old.Address != peer.Address {
+	if name == m.self {
 		return
 	}
-	if known && old.Alive == alive {
+	if old, known := m.peers[node.Name]; known && old.Alive == alive {
 		peer.Since = old.Since
 	}
-	m.peers[name] = peer
+	m.peers[node.Name] = peer
 }
 
 func (m *members) NotifyJoin(node *memberlist.Node)   { m.note(node, true) }

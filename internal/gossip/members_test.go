@@ -35,6 +35,19 @@ func TestAMovedNodeStaysAlive(t *testing.T) {
 	}
 }
 
+// memberlist has no news of an address that it never saw die.
+func TestANodeThatMovesBackStaysAlive(t *testing.T) {
+	m := newMembers(func() {})
+	m.reset(Local{Node: "self"})
+	brief := &memberlist.Node{Name: "a@10.0.0.2", Addr: net.IPv4(10, 0, 0, 2)}
+	m.NotifyJoin(&memberlist.Node{Name: "a@10.0.0.1", Addr: net.IPv4(10, 0, 0, 1)})
+	m.NotifyJoin(brief)
+	m.NotifyLeave(brief)
+	if peers := m.list(); len(peers) != 1 || !peers[0].Alive || peers[0].Address.String() != "10.0.0.1" {
+		t.Errorf("got %+v", peers)
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	f.Add(encode(Hints{Servers: []string{"a:1"}}))
 	f.Fuzz(func(t *testing.T, text []byte) {
