@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -49,7 +50,14 @@ func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 		{"clock", func() []Check { return checkClock(time.Now(), version.BuildTime()) }},
 		{"disk", func() []Check { return checkDisk(s) }},
 		{"resolver", func() []Check { return checkResolver(s.Node.ResolvConf) }},
-		{"firewall", func() []Check { return checkFirewalls(ctx, root, neededOpenings(s, role)) }},
+		{"firewall", func() []Check {
+			needs := neededOpenings(s, role)
+			if hasPeers(root, role) {
+				networks, _ := hostNetworks() // the networks check reports a failure
+				needs = append(needs, peerOpenings(s, networks)...)
+			}
+			return checkFirewalls(ctx, root, needs)
+		}},
 		{"runtimes", func() []Check { return checkRuntimes(host.Runtimes(), s.Node) }},
 	}
 	if s.Server.DisableAgent {
@@ -69,10 +77,18 @@ func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 	for i, probe := range probes {
 		for _, check := range results[i] {
 			check.Name = probe.name
+			if role == config.RoleAgent {
+				check.Fix = forAgent(check.Fix)
+			}
 			checks = append(checks, check)
 		}
 	}
 	return checks
+}
+
+// forAgent marks the settings in a fix that an agent takes from its server.
+func forAgent(fix string) string {
+	return regexp.MustCompile(`--(flannel-backend=[\w-]+|disable=\w+|cluster-cidr|service-cidr)`).ReplaceAllString(fix, "$0 on the server")
 }
 
 // Preflight makes the checks of Run before a start. The error joins every

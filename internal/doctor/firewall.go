@@ -52,5 +52,8 @@ func judgeFirewall(name string, commands []string, afterwards string) []Check {
 	if len(commands) == 0 {
 		return passed(name + " lets the cluster's traffic through")
 	}
+	if slices.ContainsFunc(commands, func(c string) bool { return strings.Contains(c, nodesPlaceholder) }) {
+		afterwards += "; for " + nodesPlaceholder + " put the range of the other nodes' addresses, and no more"
+	}
 	return warned(name+" may drop the cluster's traffic", "as root, run `"+strings.Join(commands, " && ")+"`"+afterwards)
 }

@@ -53,7 +53,7 @@ func parseIptables(rules string) iptablesFilter {
 		ufw       = regexp.MustCompile(`^-N ufw6?-user-input$`)
 		catchAll  = regexp.MustCompile(`^-A INPUT -j (DROP|REJECT)\b`)
 		byAddress = regexp.MustCompile(`^-A (INPUT|FORWARD|ufw6?-user-input|ufw6?-user-forward) -([sd]) (\S+) -j ACCEPT$`)
-		byPort    = regexp.MustCompile(`^-A (?:INPUT|ufw6?-user-input) [^!]*-p tcp [^!]*--dports? (\S+) [^!]*-j ACCEPT$`)
+		byPort    = regexp.MustCompile(`^-A (?:INPUT|ufw6?-user-input) [^!]*-p (tcp|udp) [^!]*--dports? (\S+) [^!]*-j ACCEPT$`)
 	)
 	var f iptablesFilter
 	inputClosed := false
@@ -68,10 +68,10 @@ func parseIptables(rules string) iptablesFilter {
 		f.dropsForward = f.dropsForward || line == "-P FORWARD DROP"
 		if m := byAddress.FindStringSubmatch(line); m != nil {
 			if kind, ok := addressTraffic(strings.HasSuffix(strings.ToLower(m[1]), "forward"), m[2] == "s"); ok {
-				f.accepted = append(f.accepted, parseOpenings(kind, m[3])...)
+				f.accepted = append(f.accepted, parseRanges(kind, m[3])...)
 			}
 		} else if m := byPort.FindStringSubmatch(line); m != nil {
-			f.accepted = append(f.accepted, parseOpenings(inputToPort, m[1])...)
+			f.accepted = append(f.accepted, parsePorts(m[1], m[2])...)
 		}
 	}
 	return f
@@ -95,6 +95,8 @@ func judgeIptables(tool, rules string, needs []opening) []Check {
 
 func (f iptablesFilter) ufwCommand(need opening) string {
 	switch {
+	case need.source() != "" && f.dropsInput:
+		return fmt.Sprintf("ufw allow from %s to any port %d proto %s", need.source(), need.first, need.protocol)
 	case need.traffic == inputToPort && f.dropsInput:
 		return fmt.Sprintf("ufw allow %d/tcp", need.first)
 	case need.traffic == inputFrom && f.dropsInput:
@@ -109,10 +111,12 @@ func (f iptablesFilter) ufwCommand(need opening) string {
 }
 
 func iptablesCommand(tool string, need opening) string {
-	switch need.traffic {
-	case inputToPort:
+	switch {
+	case need.source() != "":
+		return fmt.Sprintf("%s -I INPUT -s %s -p %s --dport %d -j ACCEPT", tool, need.source(), need.protocol, need.first)
+	case need.traffic == inputToPort:
 		return fmt.Sprintf("%s -I INPUT -p tcp --dport %d -j ACCEPT", tool, need.first)
-	case inputFrom:
+	case need.traffic == inputFrom:
 		return fmt.Sprintf("%s -I INPUT -s %s -j ACCEPT", tool, need.cidr)
 	default:
 		return ""

@@ -45,17 +45,17 @@ func (c chain) accepted(rules string) []opening {
 	var (
 		noise     = regexp.MustCompile(` counter packets \d+ bytes \d+| comment ".*"`)
 		byAddress = regexp.MustCompile(`^ip6? ([sd])addr (\{.*\}|\S+) accept$`)
-		byPort    = regexp.MustCompile(`\btcp dport (\{[^}]*\}|\S+) (.* )?accept$`)
+		byPort    = regexp.MustCompile(`\b(tcp|udp) dport (\{[^}]*\}|\S+) (.* )?accept$`)
 	)
 	var accepted []opening
 	for line := range strings.Lines(rules) {
 		line = noise.ReplaceAllString(strings.TrimSpace(line), "")
 		if m := byAddress.FindStringSubmatch(line); m != nil {
 			if kind, ok := addressTraffic(c.forward, m[1] == "s"); ok {
-				accepted = append(accepted, parseOpenings(kind, m[2])...)
+				accepted = append(accepted, parseRanges(kind, m[2])...)
 			}
 		} else if m := byPort.FindStringSubmatch(line); m != nil {
-			accepted = append(accepted, parseOpenings(inputToPort, m[1])...)
+			accepted = append(accepted, parsePorts(m[1], m[2])...)
 		}
 	}
 	return accepted
@@ -72,7 +72,10 @@ func (c chain) command(need opening) string {
 	var match string
 	switch need.traffic {
 	case inputToPort:
-		match = fmt.Sprintf("tcp dport %d", need.first)
+		match = fmt.Sprintf("%s dport %d", need.protocol, need.first)
+		if need.source() != "" {
+			match = fmt.Sprintf("%s saddr %s %s", protocol, need.source(), match)
+		}
 	case inputFrom, forwardFrom:
 		match = fmt.Sprintf("%s saddr %s", protocol, need.cidr)
 	case forwardTo:

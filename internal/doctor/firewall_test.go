@@ -81,6 +81,42 @@ func TestFirewalld(t *testing.T) {
 	expect(t, judgeFirewalld(root, serverNeeds()), OK)
 }
 
+func TestPortsForOtherNodes(t *testing.T) {
+	lan := func(cidr, link string, uplink bool) network {
+		return network{prefix: netip.MustParsePrefix(cidr), link: link, subnet: true, uplink: uplink}
+	}
+	networks := []network{lan("172.17.0.0/16", "docker0", false), lan("192.168.1.0/24", "eth0", true), lan("fd00::/64", "eth0", true)}
+	s := defaults()
+	needs := peerOpenings(s, networks)
+
+	expect(t, judgeIptables("iptables", ufwRules, needs), Warning, "for NODES put",
+		"from NODES to any port 8472 proto udp", "port 7946 proto tcp", "port 7946 proto udp", "port 7947 proto tcp")
+	expect(t, judgeIptables("iptables", "-P INPUT DROP\n-A INPUT -p tcp -m tcp --dport 7000:9000 -j ACCEPT\n", needs), Warning,
+		"`iptables -I INPUT -s NODES -p udp --dport 8472 -j ACCEPT && iptables -I INPUT -s NODES -p udp --dport 7946 -j ACCEPT`")
+	expect(t, judgeIptables("iptables", ufwRules+"-A ufw-user-input -s 192.168.1.7/32 -j ACCEPT\n", needs), OK)
+
+	input := chain{family: "inet", table: "filter", name: "input"}
+	expect(t, judgeChain(input, "ip saddr 172.17.0.0/16 accept", needs), Warning, "input ip saddr NODES udp dport 8472 accept")
+	expect(t, judgeChain(input, "ip saddr 10.1.0.0/24 udp dport { 7946, 8472 } accept\nip saddr 10.1.0.0/24 tcp dport 7946-7947 accept", needs), OK)
+
+	zone := func(verdict string) fstest.MapFS {
+		return fstest.MapFS{"etc/firewalld/zones/public.xml": file(`<zone><port port="7946-7947" protocol="tcp"/><port port="7946" protocol="udp"/>
+<rule family="ipv4"><source address="10.1.0.0/24"/><port port="8472" protocol="udp"/><` + verdict + `/></rule></zone>`)}
+	}
+	expect(t, judgeFirewalld(zone("drop"), needs), Warning, "'rule family=ipv4 source address=NODES port port=8472 protocol=udp accept' && firewall-cmd --reload")
+	expect(t, judgeFirewalld(zone("accept"), needs), OK)
+
+	s.Cluster.FlannelBackend, s.Cluster.PodCIDRs = "wireguard-native", append(s.Cluster.PodCIDRs, netip.MustParsePrefix("fd42::/56"))
+	expect(t, judgeChain(input, "", peerOpenings(s, networks)), Warning, "ip saddr NODES udp dport 51820", "ip6 saddr NODES6 udp dport 51821")
+}
+
+func TestAnAgentLeavesClusterSettingsToItsServer(t *testing.T) {
+	expect(t, checkNetworks(config.Cluster{}), OK, "once this node has joined")
+	if got, want := forAgent("stop it, or use --flannel-backend=host-gw"), "stop it, or use --flannel-backend=host-gw on the server"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 // Whatever the other rules are, accepting everything first ends the warning.
 func FuzzFirewallRules(f *testing.F) {
 	f.Add(ufwRules)

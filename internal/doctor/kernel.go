@@ -22,7 +22,8 @@ func neededFeatures(s *config.Settings) []feature {
 	if usesOverlay(s.Node) {
 		features = append(features, feature{"overlayfs", "OVERLAY_FS", "overlay", Failed, "--snapshotter=native"})
 	}
-	if s.Cluster.FlannelBackend != "none" {
+	// An agent that has yet to join does not know the backend.
+	if backend := s.Cluster.FlannelBackend; backend != "none" && backend != "" {
 		features = append(features,
 			feature{"bridge", "BRIDGE", "bridge", Failed, ""},
 			feature{"br_netfilter", "BRIDGE_NETFILTER", "br_netfilter", Warning, ""},

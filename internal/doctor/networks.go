@@ -22,6 +22,9 @@ type network struct {
 }
 
 func checkNetworks(cluster config.Cluster) []Check {
+	if len(cluster.PodCIDRs) == 0 {
+		return passed("the cluster's ranges are checked once this node has joined")
+	}
 	networks, err := hostNetworks()
 	if err != nil {
 		return warned("cannot list the host's networks: "+err.Error(), "compare `ip route` with --cluster-cidr and --service-cidr yourself")
@@ -64,6 +67,18 @@ func judgeNetworks(networks []network, cluster config.Cluster) []Check {
 		judge("Service", "--service-cidr", cidr, expected)
 	}
 	return orPassed(findings, "no host network overlaps "+join(slices.Concat(cluster.PodCIDRs, cluster.ServiceCIDRs)))
+}
+
+// uplinkSubnet guesses where the other nodes are.
+func uplinkSubnet(networks []network, ipv6 bool) (found netip.Prefix, ok bool) {
+	for _, n := range networks {
+		if ip := n.prefix.Addr(); n.subnet && !n.isOurs() && ip.IsGlobalUnicast() && ip.Is6() == ipv6 {
+			if found, ok = n.prefix, true; n.uplink {
+				break
+			}
+		}
+	}
+	return found, ok
 }
 
 func (n network) isOurs() bool {

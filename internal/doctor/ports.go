@@ -14,8 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/internal/config"
+	"skerry/internal/gossip"
 	"skerry/internal/wire"
 )
+
+// peerPort is the TCP port on which nodes serve each other.
+const peerPort = 7947
 
 // port is an address that a component listens on.
 type port struct {
@@ -67,16 +71,33 @@ func neededPorts(s *config.Settings, role config.Role) []port {
 		add("kube-proxy's health check", loopback, 10256, "kube-proxy-arg", s.Node.KubeProxyArgs, "healthz-bind-address", "127.0.0.1:PORT")
 		add("kube-proxy's metrics", loopback, 0, "kube-proxy-arg", s.Node.KubeProxyArgs, "metrics-bind-address", "127.0.0.1:PORT")
 	}
-	overlay := port{network: "udp", user: "the pod network", move: "--flannel-backend=host-gw"}
-	switch s.Cluster.FlannelBackend {
-	case "vxlan":
-		overlay.number, overlay.links = 8472, []string{"flannel.1", "flannel-v6.1"}
-		ports = append(ports, overlay)
-	case "wireguard-native":
-		overlay.number, overlay.links = 51820, []string{"flannel-wg"}
-		ports = append(ports, overlay)
+	for _, cidr := range s.Cluster.PodCIDRs {
+		if p, ok := overlayPort(s.Cluster.FlannelBackend, cidr); ok && !slices.ContainsFunc(ports, func(q port) bool { return q.user == p.user && q.number == p.number }) {
+			ports = append(ports, p)
+		}
 	}
 	return ports
+}
+
+// overlayPort is where a backend receives the traffic of a pod range, if on a port.
+func overlayPort(backend string, pods netip.Prefix) (port, bool) {
+	p := port{network: "udp", user: "the pod network", move: "--flannel-backend=host-gw"}
+	switch {
+	case backend == "vxlan":
+		p.number, p.links = 8472, []string{"flannel.1", "flannel-v6.1"}
+	case backend == "wireguard-native" && pods.Addr().Is4():
+		p.number, p.links = 51820, []string{"flannel-wg"}
+	case backend == "wireguard-native":
+		p.number, p.links = 51821, []string{"flannel-wg-v6"}
+	}
+	return p, p.number != 0
+}
+
+// hasPeers reports whether other nodes are known to exist. A server gossips
+// only once it has an agent.
+func hasPeers(root fs.FS, role config.Role) bool {
+	p := port{network: "tcp", number: gossip.Port}
+	return role == config.RoleAgent || errors.Is(p.try(), unix.EADDRINUSE) && findHolder(root, p).skerry
 }
 
 // parseListenAddress reads ADDRESS:PORT, ADDRESS or PORT over the defaults.
