@@ -62,6 +62,8 @@ func (l *loading) readToken(name string, into *string, file string) error {
 		filed, err = parseToken(string(text))
 	}
 	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return health.Problemf("correct the path, or leave the setting out", "%s: %s does not exist", l.where(name+"-file"), file)
 	case err != nil:
 		return fmt.Errorf("%s %s: %w", l.where(name+"-file"), file, err)
 	case *into != "" && *into != filed:

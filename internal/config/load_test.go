@@ -88,7 +88,7 @@ func TestDefaults(t *testing.T) {
 			ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")},
 			DNS:          netip.MustParseAddr("10.43.0.10"), Domain: "cluster.local", FlannelBackend: "vxlan",
 		},
-		Server: Server{Port: 6443, NodePortRange: "30000-32767", Kubeconfig: paths.Kubeconfig, KubeconfigMode: 0o600},
+		Server: Server{Port: 6443, NodePortRange: "30000-32767", Kubeconfig: paths.Kubeconfig, KubeconfigMode: 0o600, EgressMode: "agent"},
 	})
 }
 
@@ -219,7 +219,7 @@ func TestErrorsNameOriginCauseAndFix(t *testing.T) {
 		`"127.0.0.1": pods cannot reach`:                        {args: "-i 127.0.0.1"},
 		`"169.254.1.1": pods cannot reach`:                      {args: "-i 169.254.1.1"},
 		`--docker is not supported`:                             {args: "--docker"},
-		`K3S_URL: server is not supported`:                      {env: env{"K3S_URL": "https://a"}},
+		`K3S_URL: server: a server cannot join another`:         {env: env{"K3S_URL": "https://a"}},
 		`did you mean --node-name?`:                             {args: "--node-nmae a"},
 		`not an agent's setting`:                                {args: "--tls-san a", role: RoleAgent},
 		`write --debug`:                                         {args: "-debug"},
@@ -240,7 +240,7 @@ func TestWarnings(t *testing.T) {
 
 		`only a server takes it`:        {yaml: "tls-san: a", role: RoleAgent},
 		`--disable-helm-controller is`:  {args: "--disable-helm-controller"},
-		`K3S_TOKEN: token is ignored`:   {env: env{"K3S_TOKEN": "a"}},
+		`--token-file`:                  {args: "--token-file gone", role: RoleAgent},
 		`did you mean traefik?`:         {args: "--disable treafik"},
 		`the --tls-san flag replaces`:   {args: "--tls-san b", yaml: "tls-san: a"},
 		`config.yml is not read`:        {files: files{"config.yml": "debug: true"}},
@@ -257,7 +257,11 @@ func TestWarnings(t *testing.T) {
 
 func TestSecretsStayOutOfMessages(t *testing.T) {
 	for _, in := range []input{
-		{args: "--token hunter2"},
+		{args: "--token K10ab::server:hunter2"},
+		{args: "--agent-token K11ab::hunter2"},
+		{args: "--token hunter2 --token-file token", files: files{"token": "hunter22"}},
+		{args: "--token-file token", files: files{"token": "hunter2\nhunter2"}},
+		{args: "--server https://a:hunter2@b", role: RoleAgent},
 		{args: "--tokn=hunter2"},
 		{args: "-agent-token=hunter2"},
 		{args: "-token=hunter2"},
@@ -278,11 +282,14 @@ func TestSecretsStayOutOfMessages(t *testing.T) {
 
 // Each setting must change the result, and in the same way from every source.
 func TestEverySettingWorksFromEverySource(t *testing.T) {
+	tokenFile := filepath.Join(t.TempDir(), "token")
+	must(t, os.WriteFile(tokenFile, []byte("filed"), 0o600))
 	samples := map[string]string{
 		"bool": "true", "path": os.DevNull, "level": "3", "name": "native", "key=value": "a=b", "key=value:effect": "a:NoExecute",
 		"ip": "192.0.2.1", "flag=value": "a=b,c", "socket": "/a", "image": "a/b:1", "port": "443", "range": "1-2", "mode": "644",
 		"group": "adm", "cidr": "172.20.0.0/16", "domain": "a.b", "add-on": "coredns",
-		"cluster-dns": "10.43.0.53", "flannel-backend": "none",
+		"cluster-dns": "10.43.0.53", "flannel-backend": "none", "egress-selector-mode": "disabled",
+		"url": "https://a:6443", "token": "secret", "token-file": tokenFile, "agent-token-file": tokenFile,
 	}
 	const plugins = "image-credential-provider-bin-dir: /a\nimage-credential-provider-config: /b\n"
 	seen := map[string]string{}
@@ -294,14 +301,18 @@ func TestEverySettingWorksFromEverySource(t *testing.T) {
 		if !found {
 			sample = samples[d.into.placeholder]
 		}
-		want := input{yaml: plugins, args: "--" + d.name + "=" + sample}.clean(t)
-		equal(t, input{yaml: plugins, files: files{"config.yaml.d/a.yaml": d.name + ": " + sample}}.clean(t), want)
+		role := RoleServer
+		if d.name == "server" {
+			role = RoleAgent
+		}
+		want := input{role: role, yaml: plugins, args: "--" + d.name + "=" + sample}.clean(t)
+		equal(t, input{role: role, yaml: plugins, files: files{"config.yaml.d/a.yaml": d.name + ": " + sample}}.clean(t), want)
 		for _, variable := range d.variables() {
 			vars := env{"SKERRY_IMAGE_CREDENTIAL_PROVIDER_BIN_DIR": "/a", "SKERRY_IMAGE_CREDENTIAL_PROVIDER_CONFIG": "/b"}
 			vars[variable] = sample
-			equal(t, input{env: vars}.clean(t), want)
+			equal(t, input{role: role, env: vars}.clean(t), want)
 		}
-		if reflect.DeepEqual(want, input{yaml: plugins}.clean(t)) {
+		if reflect.DeepEqual(want, input{role: role, yaml: plugins}.clean(t)) {
 			t.Errorf("%s changes nothing", d.name)
 		}
 
