@@ -11,12 +11,13 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/health"
-	"skerry/internal/nshost"
 )
 
 const (
@@ -26,8 +27,7 @@ const (
 	RootVariable = "SKERRY_DEV_DIR"
 
 	defaultRoot   = "/var/lib/skerry-dev"
-	formatVersion = 1
-	serverName    = "server"
+	formatVersion = 2
 )
 
 // The files in a cluster's folder.
@@ -36,6 +36,7 @@ const (
 	kubeconfigFile = "kubeconfig"
 	networkDir     = "network"
 	hostsDir       = "hosts"
+	imagesDir      = "images"
 )
 
 // Cluster is a dev cluster, which need not exist yet.
@@ -53,14 +54,24 @@ type state struct {
 	Link string `json:"link"`
 	// Port is where the API is on the machine's loopback.
 	Port int `json:"port"`
-	// Options and Build are what the hosts were last started with.
+	// Options is how the user wants the cluster to run.
 	Options Options `json:"options"`
-	Build   string  `json:"build"`
+	// Launches is what each host was last started with, by its name.
+	Launches map[string]launch `json:"launches,omitempty"`
+	// Archives are those in the images folder, oldest first.
+	Archives []archive `json:"archives,omitempty"`
+	// Merges are the user's kubeconfigs that hold the cluster's context.
+	Merges []merge `json:"merges,omitempty"`
 }
+
+var clusterName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$`)
 
 // Named returns the cluster of that name. Long work tells progress what it is
 // doing.
 func Named(name string, progress func(string)) (*Cluster, error) {
+	if !clusterName.MatchString(name) {
+		return nil, health.Problemf("use up to 40 lower-case letters, digits and inner hyphens", "%q cannot name a dev cluster", name)
+	}
 	if os.Geteuid() != 0 {
 		return nil, health.Problemf("run it with sudo", "a dev cluster is made of namespaces, which needs root")
 	}
@@ -68,31 +79,73 @@ func Named(name string, progress func(string)) (*Cluster, error) {
 	return &Cluster{name: name, root: root, progress: progress}, err
 }
 
+// all returns the clusters that exist beside c, and c if it does.
+func (c *Cluster) all() []*Cluster {
+	entries, _ := os.ReadDir(c.root) // missing until the first cluster is made
+	var clusters []*Cluster
+	for _, entry := range entries {
+		other := &Cluster{name: entry.Name(), root: c.root, progress: c.progress}
+		if _, err := os.Stat(other.file(stateFile)); err == nil {
+			clusters = append(clusters, other)
+		}
+	}
+	return clusters
+}
+
+// command spells a `skerry dev` command for this cluster, for use in a fix.
+func (c *Cluster) command(words string) string {
+	if c.name != DefaultName {
+		words += " --name " + c.name
+	}
+	return "`skerry dev " + words + "`"
+}
+
+func (c *Cluster) errAbsent() error {
+	fix := "make it with " + c.command("up")
+	var names []string
+	for _, other := range c.all() {
+		names = append(names, other.name)
+	}
+	if len(names) > 0 {
+		fix += ", or give --name one of " + strings.Join(names, ", ")
+	}
+	return health.Problemf(fix, "the dev cluster %s is absent", c.name)
+}
+
+func (c *Cluster) errStopped() error {
+	return health.Problemf("run "+c.command("up"), "the dev cluster %s is stopped", c.name)
+}
+
 func (c *Cluster) file(elem ...string) string {
 	return filepath.Join(append([]string{c.root, c.name}, elem...)...)
 }
 
-func (c *Cluster) logFile(host string) string { return c.file(host + ".log") }
-
-func (c *Cluster) host(name string) (*nshost.Host, error) {
-	return nshost.Open(c.file(hostsDir, name))
+// state returns the record of a cluster that must exist.
+func (c *Cluster) state() (state, error) {
+	s, err := readState(c.file(stateFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = c.errAbsent()
+	}
+	return s, err
 }
 
-// hosts returns those that have been created.
-func (c *Cluster) hosts() ([]*nshost.Host, error) {
-	entries, err := os.ReadDir(c.file(hostsDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+// change calls f with the lock held, and saves what it did to the record even
+// if it fails half way.
+func (c *Cluster) change(f func(*state) error) error {
+	if _, err := c.state(); err != nil { // taking the lock would make a folder
+		return err
 	}
-	var hosts []*nshost.Host
-	for _, entry := range entries {
-		if h, err := c.host(entry.Name()); err == nil {
-			hosts = append(hosts, h)
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
+	unlock, err := c.lock()
+	if err != nil {
+		return err
 	}
-	return hosts, nil
+	defer unlock()
+	s, err := c.state()
+	if err != nil {
+		return err
+	}
+	err = f(&s)
+	return errors.Join(err, c.save(s))
 }
 
 func readState(path string) (state, error) {

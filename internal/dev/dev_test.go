@@ -56,7 +56,7 @@ func TestArchiveName(t *testing.T) {
 
 func TestDownLeavesWhatItDoesNotKnow(t *testing.T) {
 	for name, file := range map[string]struct{ name, text, complaint string }{
-		"newer format":   {stateFile, `{"version":2,"subnet":{}}`, "format 2"},
+		"newer format":   {stateFile, `{"version":3,"subnet":{}}`, "format 3"},
 		"another's file": {stateFile, `{"nodes":3}`, "not the record"},
 		"no record":      {"notes.txt", "mine", ""},
 	} {
@@ -68,7 +68,7 @@ func TestDownLeavesWhatItDoesNotKnow(t *testing.T) {
 			if existed || (err == nil) != (file.complaint == "") || err != nil && !strings.Contains(err.Error(), file.complaint) {
 				t.Errorf("Down returned %v, %v", existed, err)
 			}
-			if _, err := c.Up(t.Context(), Options{Offline: true}); err == nil {
+			if _, err := c.Up(t.Context(), func(o *Options) { o.Offline = true }); err == nil {
 				t.Error("Up took the folder over")
 			}
 			if left, _ := filepath.Glob(c.file("*")); !slices.Equal(left, []string{c.file(file.name)}) {

@@ -27,33 +27,41 @@ func (c *Cluster) Down() (existed bool, err error) {
 	if err := c.stop(s); err != nil {
 		return true, err
 	}
-	hosts, err := c.hosts()
-	if err != nil {
-		return true, err
+	// A kubeconfig that cannot be edited is no reason to keep the cluster.
+	for _, m := range s.Merges {
+		err = errors.Join(err, m.undo(c.context()))
 	}
-	for _, h := range hosts {
-		if err := h.Remove(); err != nil {
-			return true, err
-		}
-	}
-	network, err := nshost.OpenNetwork(c.file(networkDir))
-	if err == nil {
-		err = network.Remove()
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return true, err
-	}
-	return true, nshost.RemoveTree(c.file(), stateFile)
+	return true, errors.Join(err, nshost.RemoveTree(c.file(), stateFile))
 }
 
-// stop switches the hosts off, and undoes what was done to the machine's network.
+// Stop switches the cluster off, and keeps all that Up needs to bring it back.
+func (c *Cluster) Stop() error {
+	return c.change(func(s *state) error {
+		c.progress("Stopping the cluster")
+		return c.stop(*s)
+	})
+}
+
+// stop ends every process, and undoes what was done to the machine's network.
 func (c *Cluster) stop(s state) error {
-	hosts, err := c.hosts()
+	hosts, err := c.nodes()
+	if ports, err := c.host(portsName); err == nil {
+		hosts = append(hosts, ports)
+	}
 	for _, h := range hosts {
 		err = errors.Join(err, h.Stop())
 	}
-	if s.Options.Offline {
+	if !s.Options.Offline {
+		err = errors.Join(err, closeWayOut(s))
+	}
+	if err != nil {
 		return err
 	}
-	return errors.Join(err, closeWayOut(s))
+	network, err := nshost.OpenNetwork(c.file(networkDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return network.Stop()
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,82 +16,157 @@ import (
 	"skerry/internal/health"
 	"skerry/internal/nshost"
 	"skerry/internal/paths"
-	"skerry/internal/supervise"
 )
 
-const importTimeout = 30 * time.Minute
+const (
+	// archivePrefix tells our files in a node's images folder from the user's.
+	archivePrefix = "skerry-dev-"
+	// importer is the component of a node that reads that folder.
+	importer = "images"
+)
 
-// Load puts an image archive on every host, and returns the names of its
-// images once they are ready to run.
-func (c *Cluster) Load(ctx context.Context, archive string) (images []string, err error) {
-	status, err := c.Status(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if status.State == Absent || status.State == Stopped {
-		return nil, status.Err()
-	}
-	hosts, err := c.hosts()
-	if err != nil {
-		return nil, err
-	}
-	for _, h := range hosts {
-		if images, err = c.loadInto(ctx, h, archive); err != nil {
-			return nil, err
-		}
-	}
-	return images, nil
+// archive is a loaded file, which the cluster keeps for nodes yet to come.
+type archive struct {
+	File   string   `json:"file"`
+	Images []string `json:"images"`
 }
 
-func (c *Cluster) loadInto(ctx context.Context, h *nshost.Host, archive string) ([]string, error) {
-	source, err := os.Open(archive)
+func (a archive) inNode() string { return filepath.Join(paths.DefaultData.Images(), a.File) }
+
+// replaces reports whether an older archive has nothing more to offer.
+func (a archive) replaces(older archive) bool {
+	return !slices.ContainsFunc(older.Images, func(image string) bool { return !slices.Contains(a.Images, image) })
+}
+
+// Load puts an image archive on every node, and returns the names of its
+// images once they are ready to run.
+func (c *Cluster) Load(ctx context.Context, path string) (images []string, err error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, health.Problemf("name an archive, as docker save writes it", "%w", err)
+	} else if info.IsDir() {
+		return nil, health.Problemf("name an archive, as docker save writes it", "%s is a folder", path)
+	}
+	importers, err := c.importers(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = source.Close() }()
-	if info, err := source.Stat(); err == nil && info.IsDir() {
-		return nil, health.Problemf("name an archive, as docker save writes it", "%s is a folder", archive)
+	// Nodes import in order of name, so the latest archive has the last word.
+	a := archive{File: fmt.Sprintf("%s%d-%s", archivePrefix, time.Now().UnixMilli(), archiveName(path))}
+	kept := c.file(imagesDir, a.File)
+	c.progress("Copying " + path)
+	if err := copyFile(path, kept); err != nil {
+		return nil, err
 	}
-	name := archiveName(archive)
-	inside := filepath.Join(paths.DefaultData.Images(), name)
-	log := followLog(c.logFile(h.Name))
-	c.progress("Copying " + name + " to " + h.Name)
-	if err := atomicfile.WriteFrom(h.Path(inside), source, 0o600); err != nil {
-		return nil, fmt.Errorf("copy %s into the cluster: %w", archive, err)
+	for _, h := range importers {
+		if a.Images, err = c.importInto(ctx, h, a, path); err != nil {
+			return nil, errors.Join(err, c.discard(a))
+		}
 	}
+	return a.Images, c.change(func(s *state) error { return c.keep(s, a) })
+}
 
-	c.progress("Importing " + name + " on " + h.Name)
-	imported := regexp.MustCompile(`(?m) Imported (.+) from ` + regexp.QuoteMeta(name) + `$`)
-	var images []string
+// importers returns the nodes that can be expected to import an archive now.
+func (c *Cluster) importers(ctx context.Context) ([]*nshost.Host, error) {
+	if _, err := c.state(); err != nil {
+		return nil, err
+	}
+	nodes, err := c.nodes()
+	if err != nil {
+		return nil, err
+	}
+	if nodes = slices.DeleteFunc(nodes, func(h *nshost.Host) bool { return !serving(h) }); len(nodes) == 0 {
+		return nil, c.errStopped()
+	}
+	nodes = slices.DeleteFunc(nodes, func(h *nshost.Host) bool {
+		r := report(ctx, h)
+		imports := slices.ContainsFunc(r.Components, func(s health.Status) bool { return s.Name == importer && s.State != health.Starting })
+		return !imports && (r.Healthy || c.cutOff(h))
+	})
+	if len(nodes) == 0 {
+		return nil, health.Problemf("add an agent, or heal one", "no node of the dev cluster %s can import images", c.name)
+	}
+	return nodes, nil
+}
+
+// importInto speaks of the archive by the name that the user knows.
+func (c *Cluster) importInto(ctx context.Context, h *nshost.Host, a archive, known string) (images []string, err error) {
+	c.progress("Importing " + known + " on " + h.Name)
+	node := c.watch(h)
+	if err := c.give(h, a); err != nil {
+		return nil, err
+	}
+	imported := regexp.MustCompile(`(?m) Imported (.+) from ` + regexp.QuoteMeta(a.File) + `$`)
 	var refusal error
-	err = poll(ctx, h, log, func() bool {
-		if match := imported.FindStringSubmatch(log.text()); match != nil {
+	err = c.await(ctx, node, func(r health.Report) bool {
+		if match := imported.FindStringSubmatch(node.log.text()); match != nil {
 			images = strings.Split(match[1], ", ")
 			return true
 		}
-		refusal = complaint(report(ctx, h), inside, archive)
+		refusal = complaint(r, a.inNode(), known)
 		return refusal != nil
 	})
 	if err != nil || refusal == nil {
 		return images, err
 	}
-	// Left there, it would trouble the cluster's status and the next load.
-	if err := os.Remove(h.Path(inside)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, errors.Join(refusal, err)
-	}
-	return nil, errors.Join(refusal, poll(ctx, h, log, func() bool { return complaint(report(ctx, h), inside, archive) == nil }))
+	// The complaint must not outlast this command.
+	return nil, errors.Join(refusal, os.RemoveAll(h.Path(a.inNode())),
+		c.await(ctx, node, func(r health.Report) bool { return complaint(r, a.inNode(), known) == nil }))
 }
 
-func poll(ctx context.Context, h *nshost.Host, log logReader, done func() bool) error {
-	for deadline := time.Now().Add(importTimeout); !done(); {
-		switch {
-		case !serving(h):
-			return log.explain("the cluster stopped")
-		case time.Now().After(deadline):
-			return log.explain(fmt.Sprintf("the import did not end within %s", importTimeout))
-		case !supervise.Sleep(ctx, pollInterval):
-			return ctx.Err()
+// keep records an archive in place of those that it replaces, and gives it to
+// the running nodes that were not waited for.
+func (c *Cluster) keep(s *state, a archive) error {
+	nodes, err := c.nodes()
+	for _, h := range nodes {
+		if h.Running() {
+			err = errors.Join(err, c.give(h, a))
 		}
+	}
+	for _, older := range s.Archives {
+		if a.replaces(older) {
+			err = errors.Join(err, c.discard(older))
+		}
+	}
+	s.Archives = append(slices.DeleteFunc(s.Archives, a.replaces), a)
+	return err
+}
+
+// give copies an archive to a node that lacks it.
+func (c *Cluster) give(h *nshost.Host, a archive) error {
+	if _, err := os.Stat(h.Path(a.inNode())); err == nil {
+		return nil
+	}
+	return copyFile(c.file(imagesDir, a.File), h.Path(a.inNode()))
+}
+
+// discard deletes every copy of an archive. Its images stay in the nodes' stores.
+func (c *Cluster) discard(a archive) error {
+	nodes, err := c.nodes()
+	for _, h := range nodes {
+		err = errors.Join(err, os.RemoveAll(h.DiskPath(a.inNode())))
+	}
+	return errors.Join(err, os.RemoveAll(c.file(imagesDir, a.File)))
+}
+
+// syncArchives gives a node all that was loaded before it started.
+func (c *Cluster) syncArchives(archives []archive, h *nshost.Host) error {
+	for _, a := range archives {
+		// The user may have deleted it to make room.
+		if err := c.give(h, a); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }()
+	if err := atomicfile.WriteFrom(to, source, 0o600); err != nil {
+		return fmt.Errorf("copy %s into the cluster: %w", from, err)
 	}
 	return nil
 }
@@ -113,7 +189,7 @@ func complaint(r health.Report, inside, known string) error {
 // archiveName returns a name that the importer neither skips as temporary nor
 // forgives as some other kind of file. The format is told by content.
 func archiveName(path string) string {
-	const longest = 200
+	const longest = 100
 	name := regexp.MustCompile(`[^A-Za-z0-9._-]+`).ReplaceAllString(filepath.Base(path), "-")
 	name = strings.TrimLeft(strings.TrimSuffix(name, ".tar"), ".-")
 	if name == "" {

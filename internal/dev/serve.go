@@ -2,40 +2,78 @@ package dev
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
 	"syscall"
 	"time"
 
-	"skerry/internal/log"
+	"skerry/internal/paths"
 	"skerry/internal/supervise"
 )
 
 // ServeCommand is the subcommand of `skerry dev` that calls Serve.
 const ServeCommand = "serve"
 
-const serverStopped = "The server stopped"
+const (
+	nodeStopped = "Skerry exited"
+	// firstSocket is the descriptor of the first socket that Serve inherits.
+	firstSocket = 3
+)
 
-// Serve runs inside the server's host, and does what a service manager would.
-// It also carries connections to the API from a socket on the machine's
-// loopback, which it inherits.
-func Serve(ctx context.Context, serverFlags []string) error {
-	socket := os.NewFile(3, "the API's socket")
-	api, err := net.FileListener(socket)
-	if err != nil {
-		return fmt.Errorf("this command is for Skerry's own use: %w", err)
+var errNotForUsers = errors.New("this command is for Skerry's own use")
+
+// Serve runs inside a host. On a node it does what a service manager would. It
+// also carries connections from sockets of the machine, which it inherits.
+func Serve(ctx context.Context, args []string) error {
+	if len(args) == 0 || os.Args[0] != program {
+		return errNotForUsers
 	}
-	_ = socket.Close() // or the server would inherit it
-	defer func() { _ = api.Close() }()
-	go forward(ctx, api, apiAddress)
+	switch args[0] {
+	case portsName:
+		return servePorts(ctx, args[1:])
+	case "server":
+		api, err := inherit(firstSocket, net.FileListener)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = api.Close() }()
+		go forward(ctx, api, func() (string, error) { return apiAddress(paths.Kubeconfig) })
+	}
 
+	output, log, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	logged := make(chan struct{})
+	go func() {
+		keepLog(logPath, output)
+		close(logged)
+	}()
+	err = keepRunning(ctx, args, log)
+	// Children that Skerry left behind may hold the pipe open.
+	err = errors.Join(err, log.Close(), output.SetReadDeadline(time.Now().Add(time.Second)))
+	<-logged
+	return err
+}
+
+func inherit[T any](descriptor int, open func(*os.File) (T, error)) (T, error) {
+	file := os.NewFile(uintptr(descriptor), "socket")
+	defer func() { _ = file.Close() }() // or children would inherit it
+	socket, err := open(file)
+	if err != nil {
+		err = fmt.Errorf("%w: %w", errNotForUsers, err)
+	}
+	return socket, err
+}
+
+func keepRunning(ctx context.Context, args []string, log *os.File) error {
 	backoff := supervise.Backoff{Min: time.Second, Max: 30 * time.Second}
 	for {
-		cmd := exec.CommandContext(ctx, program, append([]string{"server"}, serverFlags...)...)
-		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		cmd := exec.CommandContext(ctx, program, args...)
+		cmd.Stdout, cmd.Stderr = log, log
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		began := time.Now()
 		if err := cmd.Start(); err != nil {
@@ -43,56 +81,15 @@ func Serve(ctx context.Context, serverFlags []string) error {
 		}
 		_ = cmd.Wait() // ProcessState says how it went
 		if ctx.Err() != nil || cmd.ProcessState.ExitCode() == supervise.ExitBadSettings {
-			return nil // the server has said why
+			return nil // Skerry has said why
 		}
 		if time.Since(began) > time.Minute {
 			backoff.Reset()
 		}
 		delay := backoff.Next()
-		log.Warnf("%s (%s); starting it again in %s", serverStopped, cmd.ProcessState, delay.Round(time.Second))
+		_, _ = fmt.Fprintf(log, "%s (%s); starting it again in %s\n", nodeStopped, cmd.ProcessState, delay.Round(time.Second))
 		if !supervise.Sleep(ctx, delay) {
 			return nil
 		}
 	}
-}
-
-// forward joins each connection to the target's current address.
-func forward(ctx context.Context, l net.Listener, target func() (string, error)) {
-	for {
-		client, err := l.Accept()
-		if err != nil { // out of files, or closed as the process ends
-			if !supervise.Sleep(ctx, time.Second) {
-				return
-			}
-			continue
-		}
-		go func() {
-			defer func() { _ = client.Close() }()
-			address, err := target()
-			if err != nil {
-				return
-			}
-			server, err := net.Dial("tcp", address)
-			if err != nil {
-				return
-			}
-			defer func() { _ = server.Close() }()
-			done := make(chan struct{})
-			go func() {
-				pour(server, client)
-				close(done)
-			}()
-			pour(client, server)
-			<-done
-		}()
-	}
-}
-
-// pour copies one direction, and passes its end on.
-func pour(to, from net.Conn) {
-	if _, err := io.Copy(to, from); err != nil {
-		_ = to.Close()
-		return
-	}
-	_ = to.(*net.TCPConn).CloseWrite()
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,12 +17,13 @@ import (
 	"skerry/internal/supervise"
 )
 
-// The states of a cluster.
+// The states of a cluster, and but for the first two, of a node.
 const (
-	Absent   = "absent"
-	Stopped  = "stopped"
-	NotReady = "not ready"
-	Ready    = "ready"
+	Absent     = "absent"
+	Unreadable = "unreadable"
+	Stopped    = "stopped"
+	NotReady   = "not ready"
+	Ready      = "ready"
 )
 
 // Status describes a cluster.
@@ -31,52 +33,96 @@ type Status struct {
 	Offline    bool         `json:"offline"`
 	API        string       `json:"api,omitempty"`
 	Kubeconfig string       `json:"kubeconfig,omitempty"`
-	Hosts      []HostStatus `json:"hosts,omitempty"`
+	Nodes      []NodeStatus `json:"nodes,omitempty"`
+	Ports      []Port       `json:"ports,omitempty"`
 	Warnings   []string     `json:"warnings,omitempty"`
+
+	cluster *Cluster
 }
 
-// HostStatus describes one host of a cluster.
-type HostStatus struct {
+// NodeStatus describes one node of a cluster.
+type NodeStatus struct {
 	Name    string `json:"name"`
+	State   string `json:"state"`
+	Cut     bool   `json:"cut"`
 	Address string `json:"address"`
 	Log     string `json:"log"`
 	health.Report
 }
 
-// Status looks at the cluster and changes nothing.
+// List returns the status of every cluster in the folder that holds c.
+func (c *Cluster) List(ctx context.Context) []Status {
+	list := []Status{}
+	for _, cluster := range c.all() {
+		status, err := cluster.Status(ctx)
+		if err != nil {
+			status.State, status.Warnings = Unreadable, []string{err.Error()}
+		}
+		list = append(list, status)
+	}
+	return list
+}
+
+// Status looks at the cluster and changes nothing. Agents that the user has cut
+// off do not count against it.
 func (c *Cluster) Status(ctx context.Context) (Status, error) {
-	status := Status{Name: c.name, State: Absent}
+	status := Status{Name: c.name, State: Absent, cluster: c}
 	s, err := readState(c.file(stateFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return status, nil
 	} else if err != nil {
 		return status, err
 	}
-	hosts, err := c.hosts()
+	nodes, err := c.nodes()
 	if err != nil {
 		return status, err
 	}
-	status.State, status.Offline = Stopped, s.Options.Offline
-	healthy := true
-	for _, h := range hosts {
-		host := HostStatus{Name: h.Name, Address: h.Addresses[0].Addr().String(), Log: c.logFile(h.Name)}
-		if serving(h) {
-			status.State, host.Report = NotReady, report(ctx, h)
-			if !s.Options.Offline && !hasResolver(h) {
-				status.Warnings = append(status.Warnings, h.Name+" cannot look up outside names: "+
-					"the machine had no DNS server, or only one on its loopback")
-			}
+	status.State, status.Offline, status.Ports = Stopped, s.Options.Offline, s.Options.Ports
+	ready := len(nodes) > s.Options.Agents
+	for _, h := range nodes {
+		node := c.nodeStatus(ctx, h)
+		if node.State != Stopped {
+			status.State = NotReady
 		}
-		status.Hosts, healthy = append(status.Hosts, host), healthy && host.Healthy
+		ready = ready && (node.State == Ready || node.State == NotReady && c.cutOff(h))
+		status.Nodes = append(status.Nodes, node)
 	}
 	if status.State == Stopped {
 		return status, nil
 	}
-	status.API, status.Kubeconfig = apiURL(s), c.file(kubeconfigFile)
-	if healthy {
+	status.API, status.Kubeconfig, status.Warnings = apiURL(s), c.file(kubeconfigFile), c.warnings(s, nodes)
+	if ready {
 		status.State = Ready
 	}
 	return status, nil
+}
+
+func (c *Cluster) nodeStatus(ctx context.Context, h *nshost.Host) NodeStatus {
+	node := NodeStatus{Name: h.Name, State: Stopped, Cut: h.IsCut(), Address: h.Addresses[0].Addr().String(), Log: c.logFile(h.Name)}
+	if serving(h) {
+		node.State, node.Report = NotReady, report(ctx, h)
+	}
+	if node.Healthy {
+		node.State = Ready
+	}
+	return node
+}
+
+func (c *Cluster) warnings(s state, nodes []*nshost.Host) (warnings []string) {
+	for _, h := range nodes {
+		if !s.Options.Offline && h.Running() && !hasResolver(h) {
+			warnings = append(warnings, h.Name+" cannot look up outside names: the machine had no DNS server, or only one on its loopback")
+		}
+	}
+	if h, err := c.host(portsName); len(s.Options.Ports) > 0 && (err != nil || !serving(h)) {
+		warnings = append(warnings, "the published ports are closed; "+c.command("up")+" opens them")
+	}
+	for _, m := range s.Merges {
+		if m.Stale != "" {
+			warnings = append(warnings, m.Stale)
+		}
+	}
+	return warnings
 }
 
 // Err is nil for a cluster that is ready.
@@ -84,15 +130,24 @@ func (s Status) Err() error {
 	switch s.State {
 	case Ready:
 		return nil
-	case NotReady:
-		return errors.New("the dev cluster is not ready")
+	case Absent:
+		return s.cluster.errAbsent()
+	case Stopped:
+		return s.cluster.errStopped()
 	}
-	return health.Problemf("run skerry dev up", "the dev cluster is %s", s.State)
+	return fmt.Errorf("the dev cluster %s is %s", s.Name, s.State)
 }
 
 func hasResolver(h *nshost.Host) bool {
 	text, _ := os.ReadFile(h.Path("/etc/resolv.conf")) // unreadable is as bad as empty
 	return strings.Contains(string(text), "nameserver")
+}
+
+// wholeNode is the component that stands for a node that does not answer.
+const wholeNode = "skerry"
+
+func answers(r health.Report) bool {
+	return !slices.ContainsFunc(r.Components, func(s health.Status) bool { return s.Name == wholeNode })
 }
 
 // report asks `skerry status` in a host.
@@ -109,48 +164,5 @@ func report(ctx context.Context, h *nshost.Host) health.Report {
 	if exit, ok := errors.AsType[*exec.ExitError](runErr); ok && len(exit.Stderr) > 0 {
 		cause = strings.TrimSpace(strings.TrimPrefix(string(exit.Stderr), supervise.ErrorPrefix))
 	}
-	return health.NewReport([]health.Status{{Name: "skerry", State: health.Failed, Cause: cause}})
-}
-
-const (
-	readyTimeout = 3 * time.Minute
-	pollInterval = 400 * time.Millisecond
-)
-
-func (c *Cluster) awaitReady(ctx context.Context, log logReader) error {
-	server, err := c.host(serverName)
-	if err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(readyTimeout); ; {
-		asked := time.Now()
-		r := report(ctx, server)
-		switch {
-		case r.Healthy:
-			return nil
-		case !serving(server) || strings.Contains(log.text(), serverStopped):
-			return errors.Join(log.explain("the server stopped"), c.giveUp())
-		case time.Now().After(deadline):
-			return log.explain(fmt.Sprintf("the cluster is still running, but is not ready after %s: %v", readyTimeout, r.Err()))
-		}
-		c.progress(fmt.Sprint("Waiting for the cluster: ", r.Err()))
-		// On a slow machine, asking takes time that the server needs.
-		if !supervise.Sleep(ctx, max(pollInterval, 2*time.Since(asked))) {
-			return health.Problemf("skerry dev down removes it", "interrupted; the cluster goes on starting")
-		}
-	}
-}
-
-// giveUp stops a cluster that cannot start, and keeps its data and log.
-func (c *Cluster) giveUp() error {
-	unlock, err := c.lock()
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	s, err := readState(c.file(stateFile))
-	if err != nil {
-		return err
-	}
-	return c.stop(s)
+	return health.NewReport([]health.Status{{Name: wholeNode, State: health.Failed, Cause: cause}})
 }

@@ -2,8 +2,6 @@ package dev
 
 import (
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -48,11 +46,10 @@ func (c *Cluster) subnetsInUse() ([]netip.Prefix, error) {
 			taken = append(taken, prefix)
 		}
 	}
-	others, err := os.ReadDir(c.root)
-	for _, other := range others {
-		if s, err := readState(filepath.Join(c.root, other.Name(), stateFile)); err == nil {
+	for _, other := range c.all() {
+		if s, err := other.state(); err == nil {
 			taken = append(taken, s.Subnet)
 		}
 	}
-	return taken, err
+	return taken, nil
 }

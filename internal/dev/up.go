@@ -1,119 +1,107 @@
 package dev
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"skerry/internal/health"
-	"skerry/internal/host"
 	"skerry/internal/nshost"
+	"skerry/internal/paths"
 )
 
-// Options says how a cluster should run.
-type Options struct {
-	// Offline leaves the machine's network alone, and the cluster with no way out.
-	Offline bool `json:"offline"`
-	// ServerFlags are given to `skerry server`.
-	ServerFlags []string `json:"serverFlags,omitempty"`
-}
+// tokenFile is where an agent finds its token.
+const tokenFile = "/etc/skerry/dev-token"
 
-func (o Options) validate() error {
-	for _, flag := range o.ServerFlags {
-		name, _, _ := strings.Cut(flag, "=")
-		if slices.Contains([]string{"--data-dir", "-d", "--write-kubeconfig", "-o"}, name) {
-			return health.Problemf("leave it out; "+RootVariable+" moves the whole cluster",
-				"%s cannot be set in a dev cluster, which has a file system of its own", name)
-		}
-	}
-	return nil
-}
-
-// program is where a host has its copy of this program, so that rebuilding or
-// deleting the original does no harm.
-const program = "/usr/local/bin/skerry"
-
-// Up makes the cluster run with these options and this program, and waits until
-// it is ready. A cluster that runs in another way is restarted with its data.
-func (c *Cluster) Up(ctx context.Context, opts Options) (Status, error) {
-	if err := opts.validate(); err != nil {
-		return Status{}, err
-	}
-	log, err := c.start(opts)
+// Up makes the cluster run this program, with its last options as edit changes
+// them, and waits until it is ready. Only the nodes that must are restarted.
+func (c *Cluster) Up(ctx context.Context, edit func(*Options)) (Status, error) {
+	before, err := c.configure(edit)
 	if err != nil {
 		return Status{}, err
 	}
-	if err := c.awaitReady(ctx, log); err != nil {
-		return Status{}, err
-	}
-	if err := c.writeKubeconfig(); err != nil {
-		return Status{}, err
+	// Flags that keep a node from starting are forgotten, or the next up would
+	// fail on them too.
+	for _, phase := range []struct {
+		start  func(*state) ([]startup, error)
+		giveUp func(*state) error
+	}{
+		{c.startServer, func(s *state) error {
+			s.Options.ServerFlags = before.ServerFlags
+			return c.stop(*s)
+		}},
+		{c.startAgents, func(s *state) error {
+			s.Options.AgentFlags = before.AgentFlags
+			return nil
+		}},
+	} {
+		if err := c.bringUp(ctx, phase.start); errors.Is(err, errExited) {
+			return Status{}, errors.Join(err, c.change(phase.giveUp))
+		} else if err != nil {
+			return Status{}, err
+		}
 	}
 	return c.Status(ctx)
 }
 
-// start returns the server's log from now on.
-func (c *Cluster) start(opts Options) (log logReader, err error) {
+// bringUp starts nodes, and then waits for them without the lock.
+func (c *Cluster) bringUp(ctx context.Context, start func(*state) ([]startup, error)) error {
+	var started []startup
+	err := c.change(func(s *state) (err error) {
+		started, err = start(s)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, node := range started {
+		if err := c.awaitReady(ctx, node); err != nil {
+			return err
+		}
+	}
+	return c.change(c.writeKubeconfig)
+}
+
+// configure records new options, making the cluster if need be, and returns the
+// old ones. Options that cannot work change nothing.
+func (c *Cluster) configure(edit func(*Options)) (before Options, err error) {
 	unlock, err := c.lock()
 	if err != nil {
-		return log, err
+		return before, err
 	}
 	defer unlock()
+	defer func() { _ = os.Remove(c.root) }() // fails unless no cluster was ever made
 	s, err := readState(c.file(stateFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	absent := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !absent {
+		return before, err
+	}
+	before = s.Options
+	opts := before
+	edit(&opts)
+	if err := opts.validate(); err != nil {
+		return before, err
+	}
+	if err := c.checkPortsFree(opts.Ports, before.Ports); err != nil {
+		return before, err
+	}
+	if absent {
 		s, err = c.create()
+	} else if opts.Offline != before.Offline {
+		err = c.stop(s)
 	}
 	if err != nil {
-		return log, err
+		return before, err
 	}
-	server, err := c.ensureHost(serverName, s.Subnet, 0)
-	if err != nil {
-		return log, err
-	}
-	build, err := thisBuild()
-	if err != nil {
-		return log, err
-	}
-	log = followLog(c.logFile(serverName))
-	same := s.Build == build && s.Options.Offline == opts.Offline && slices.Equal(s.Options.ServerFlags, opts.ServerFlags)
-	if same && serving(server) {
-		if opts.Offline {
-			return log, nil
-		}
-		return log, openWayOut(server.Network, s) // the machine's network may have changed
-	}
-
-	c.progress("Starting the server's host")
-	if err := c.stop(s); err != nil {
-		return log, err
-	}
-	api, err := listenOnLoopback(s.Port)
-	if err != nil {
-		return log, err
-	}
-	defer func() { _ = api.Close() }()
-	s.Options, s.Build, s.Port = opts, build, api.Addr().(*net.TCPAddr).Port
-	if err := c.save(s); err != nil {
-		return log, err
-	}
-	if !opts.Offline {
-		err = openWayOut(server.Network, s)
-	}
-	if err == nil {
-		err = c.boot(server, opts, api)
-	}
-	if err != nil {
-		return log, errors.Join(err, c.stop(s))
-	}
-	return log, nil
+	s.Options = opts
+	return before, c.save(s)
 }
 
 func (c *Cluster) create() (state, error) {
@@ -128,118 +116,120 @@ func (c *Cluster) create() (state, error) {
 	if err != nil {
 		return state{}, err
 	}
-	if err := makePassable(c.file()); err != nil {
-		return state{}, err
-	}
-	s := state{Subnet: subnet, Link: linkPrefix + strings.ToLower(rand.Text()[:6]), Options: Options{Offline: true}}
-	return s, c.save(s)
+	return state{Subnet: subnet, Link: linkPrefix + strings.ToLower(rand.Text()[:6])}, makePassable(c.file())
 }
 
-// ensureHost returns the index'th host of the cluster, on a running network.
-func (c *Cluster) ensureHost(name string, subnet netip.Prefix, index int) (*nshost.Host, error) {
-	network, err := nshost.OpenNetwork(c.file(networkDir))
-	if errors.Is(err, fs.ErrNotExist) {
-		network, err = nshost.NewNetwork(c.file(networkDir))
-	} else if err == nil {
-		err = network.Start()
-	}
+// startServer also connects the cluster to the machine.
+func (c *Cluster) startServer(s *state) ([]startup, error) {
+	server, err := c.ensureHost(serverName, s.Subnet, 0)
 	if err != nil {
 		return nil, err
 	}
-	if h, err := c.host(name); !errors.Is(err, fs.ErrNotExist) {
-		return h, err
+	started := []startup{c.watch(server)}
+	l, err := planLaunch(append([]string{"server"}, s.Options.ServerFlags...), "")
+	if err == nil && !s.Options.Offline {
+		err = openWayOut(server.Network, *s) // even if it is open: the machine's network may have changed
 	}
-	return nshost.Create(nshost.Options{
-		Dir:       c.file(hostsDir, name),
-		Name:      name,
-		Network:   network,
-		Addresses: []netip.Prefix{hostAddress(subnet, index)},
-		Gateway:   gateway(subnet).Addr(),
-	})
+	if err == nil {
+		err = c.publish(s)
+	}
+	if err == nil {
+		err = c.ensureNode(s, server, l, nil)
+	}
+	if err != nil && !serving(server) {
+		err = errors.Join(err, c.stop(*s))
+	}
+	return started, err
 }
 
-// boot switches a host on and leaves Serve running in it.
-func (c *Cluster) boot(h *nshost.Host, opts Options, api *net.TCPListener) error {
-	if err := h.Boot(); err != nil {
+// startAgents needs a server that is ready.
+func (c *Cluster) startAgents(s *state) ([]startup, error) {
+	server, err := c.host(serverName)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.removeSpareAgents(s, server); err != nil || s.Options.Agents == 0 {
+		return nil, err
+	}
+	url, token, err := invitation(server)
+	if err != nil {
+		return nil, err
+	}
+	// Agents learn some settings from the server as they start.
+	l, err := planLaunch(append([]string{"agent", "--server=" + url, "--token-file=" + tokenFile}, s.Options.AgentFlags...), s.Options.ServerFlags)
+	if err != nil {
+		return nil, err
+	}
+	var started []startup
+	for index := 1; index <= s.Options.Agents; index++ {
+		h, err := c.ensureHost(nodeName(index), s.Subnet, index)
+		if err != nil {
+			return nil, err
+		}
+		started = append(started, c.watch(h))
+		if err := c.ensureNode(s, h, l, token); err != nil {
+			return nil, err
+		}
+	}
+	return started, nil
+}
+
+// ensureNode leaves a node alone if it runs as l says, and else restarts it.
+func (c *Cluster) ensureNode(s *state, h *nshost.Host, l launch, token []byte) error {
+	if s.runs(h, l) {
+		return nil
+	}
+	if err := c.prepare(s, h, l); err != nil {
 		return err
 	}
-	if err := install(h); err != nil {
-		return fmt.Errorf("copy this program into the cluster: %w", err)
-	}
-	cmd := h.Command(context.Background(), program, append([]string{"dev", ServeCommand, "--"}, opts.ServerFlags...)...)
-	var resolvConf []byte
-	if !opts.Offline {
-		resolver, err := host.DetectResolver("")
-		if err != nil {
+	if token != nil {
+		if err := put(h, tokenFile, "600", bytes.NewReader(token)); err != nil {
 			return err
 		}
-		resolvConf = resolver.ForPods()
-		cmd.Env = append(cmd.Env, proxyVariables()...)
 	}
-	if err := os.WriteFile(h.Path("/etc/resolv.conf"), resolvConf, 0o644); err != nil {
-		return err
-	}
-	log, err := os.OpenFile(c.logFile(h.Name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = log.Close() }()
-	socket, err := api.File()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = socket.Close() }()
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{socket}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // it outlives the terminal
-	return cmd.Start()
+	return c.serveNode(s, h)
 }
 
-const ownProgram = "/proc/self/exe"
-
-func thisBuild() (string, error) {
-	info, err := os.Stat(ownProgram)
+// invitation returns what an agent needs to join.
+func invitation(server *nshost.Host) (url string, token []byte, err error) {
+	address, err := apiAddress(server.Path(paths.Kubeconfig))
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
-	return fmt.Sprintf("%d bytes at %d", info.Size(), info.ModTime().UnixNano()), nil
+	_, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", nil, err
+	}
+	token, err = server.Command(context.Background(), "cat", paths.DefaultData.Join("server", "agent-token")).Output()
+	if err != nil {
+		return "", nil, fmt.Errorf("read the server's agent token: %w", err)
+	}
+	return "https://" + net.JoinHostPort(server.Addresses[0].Addr().String(), port), token, nil
 }
 
-func install(h *nshost.Host) error {
-	from, err := os.Open(ownProgram)
+// removeSpareAgents deletes each one's Node before its host, so that a removal
+// that was interrupted is found again.
+func (c *Cluster) removeSpareAgents(s *state, server *nshost.Host) error {
+	nodes, err := c.nodes()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = from.Close() }()
-	// Inside the host, a symlink on the way cannot lead to the machine's files.
-	cmd := h.Command(context.Background(), "sh", "-ec", `mkdir -p "${0%/*}"; rm -f "$0"; cat >"$0"; chmod 755 "$0"`, program)
-	cmd.Stdin = from
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
+	for _, h := range nodes {
+		if slices.Contains(s.Options.nodeNames(), h.Name) {
+			continue
+		}
+		c.progress("Removing " + h.Name)
+		if err := h.Stop(); err != nil {
+			return err
+		}
+		out, err := server.Command(context.Background(), program, "kubectl", "--kubeconfig="+paths.Kubeconfig, "--cache-dir=",
+			"--request-timeout=1m", "delete", "node", h.Name, "--ignore-not-found", "--wait=false").CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("delete node %s: %w: %s", h.Name, err, bytes.TrimSpace(out))
+		}
+		if err := c.removeHost(s, h.Name); err != nil {
+			return err
+		}
 	}
 	return nil
-}
-
-func proxyVariables() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
-		return name != "HTTP_PROXY" && name != "HTTPS_PROXY" && name != "NO_PROXY"
-	})
-}
-
-// listenOnLoopback prefers the last port, which copies of the kubeconfig name.
-func listenOnLoopback(port int) (*net.TCPListener, error) {
-	l, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
-	if err != nil && port != 0 {
-		return listenOnLoopback(0)
-	}
-	return l, err
-}
-
-// serving reports whether Serve runs in the host.
-func serving(h *nshost.Host) bool {
-	processes, _ := h.Processes() // a host that is off has none
-	return slices.ContainsFunc(processes, func(p nshost.Process) bool {
-		i := slices.Index(p.Args, program) // the shell that starts it comes first, briefly
-		return i >= 0 && len(p.Args) > i+2 && p.Args[i+1] == "dev" && p.Args[i+2] == ServeCommand
-	})
 }

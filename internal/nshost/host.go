@@ -122,6 +122,10 @@ func (h *Host) Path(path string) string {
 	return filepath.Join(root, filepath.Clean("/"+path))
 }
 
+// DiskPath returns where a file under the host's /var is kept, on or off. It
+// works only for a disk that is a plain folder.
+func (h *Host) DiskPath(path string) string { return h.file(diskDir, "root", path) }
+
 // Do calls f on a thread that is in the host's network namespace. Sockets and
 // programs that f starts stay there; goroutines that it starts do not.
 func (h *Host) Do(f func() error) error { return enter(h.dir, unix.CLONE_NEWNET, f) }
@@ -195,9 +199,12 @@ func (h *Host) PowerCut() error {
 	if err := h.cutDisk(); err != nil {
 		return err
 	}
-	// Peers must hear silence, not the kernel closing each connection.
-	return errors.Join(h.unplug(), h.Stop())
+	return h.Crash()
 }
+
+// Crash is Stop, except that peers hear silence, not the kernel closing each
+// connection.
+func (h *Host) Crash() error { return errors.Join(h.unplug(), h.Stop()) }
 
 // Remove stops the host and deletes its folder.
 func (h *Host) Remove() error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 
@@ -78,15 +79,18 @@ func (n *Network) Do(f func() error) error { return enter(n.dir, unix.CLONE_NEWN
 // Uplink joins the network to the caller's own with a link of the given name
 // and address. Deleting that link undoes it.
 func (n *Network) Uplink(name string, address netip.Prefix) error {
-	if err := n.plug(name, "uplink", nil); err != nil {
+	if err := n.plug(name, "uplink", nil, true); err != nil {
 		return err
 	}
 	return linkUp(name, address)
 }
 
+// Stop ends the network until Start. Stop its hosts first.
+func (n *Network) Stop() error { return stopKeeper(n.dir) }
+
 // Remove stops the network and deletes its folder.
 func (n *Network) Remove() error {
-	if err := stopKeeper(n.dir); err != nil {
+	if err := n.Stop(); err != nil {
 		return err
 	}
 	return RemoveTree(n.dir, networkFile)
@@ -97,7 +101,7 @@ func (h *Host) Port() string { return "h" + h.MachineID[:12] }
 
 // plug makes a cable from a link in the owner's namespace, or else the
 // caller's, to a port of the bridge.
-func (n *Network) plug(name, port string, owner *keeper) error {
+func (n *Network) plug(name, port string, owner *keeper, pass bool) error {
 	k, err := runningKeeper(n.dir)
 	if err != nil {
 		return err
@@ -113,10 +117,19 @@ func (n *Network) plug(name, port string, owner *keeper) error {
 	if err != nil {
 		return fmt.Errorf("make link %s: %w", name, err)
 	}
-	return k.enter(unix.CLONE_NEWNET, func() error {
+	return n.setPort(port, pass)
+}
+
+// setPort decides whether the bridge passes a port's frames. The link is up
+// either way, so that the far end sees only silence.
+func (n *Network) setPort(port string, pass bool) error {
+	return n.Do(func() error {
 		end, err := netlink.LinkByName(port)
 		if err != nil {
 			return err
+		}
+		if !pass {
+			return errors.Join(netlink.LinkSetNoMaster(end), netlink.LinkSetUp(end))
 		}
 		bridge, err := netlink.LinkByName(Bridge)
 		if err != nil {
@@ -124,6 +137,27 @@ func (n *Network) plug(name, port string, owner *keeper) error {
 		}
 		return errors.Join(netlink.LinkSetMaster(end, bridge), netlink.LinkSetUp(end))
 	})
+}
+
+const cutFile = "cut"
+
+// SetCut drops all traffic to and from the host, or lets it pass again. The
+// choice lasts when the host is switched off and on.
+func (h *Host) SetCut(cut bool) error {
+	err := os.RemoveAll(h.file(cutFile))
+	if cut {
+		err = os.WriteFile(h.file(cutFile), nil, 0o600)
+	}
+	if err != nil || h.Network == nil || !h.Running() {
+		return err
+	}
+	return h.Network.setPort(h.Port(), !cut)
+}
+
+// IsCut reports the last choice of SetCut.
+func (h *Host) IsCut() bool {
+	_, err := os.Stat(h.file(cutFile))
+	return err == nil
 }
 
 func (h *Host) unplug() error {
@@ -144,7 +178,7 @@ func (h *Host) connect(k *keeper) error {
 	if h.Network == nil {
 		return k.enter(unix.CLONE_NEWNET, func() error { return linkUp("lo") })
 	}
-	if err := h.Network.plug("eth0", h.Port(), k); err != nil {
+	if err := h.Network.plug("eth0", h.Port(), k, !h.IsCut()); err != nil {
 		return err
 	}
 	return k.enter(unix.CLONE_NEWNET, func() error {
