@@ -47,13 +47,19 @@ func (l listener) Accept() (net.Conn, error) {
 	return c, nil
 }
 
-// assign notes whose connection carried a request.
-func (s *connections) assign(r *http.Request, owner identity) {
+// admit reports whether a node is allowed, and if so notes that the request's
+// connection is that node's. As one step, it leaves no moment in which a
+// revocation misses the connection.
+func (s *connections) admit(r *http.Request, id identity, allowed func(identity) bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := s.open[key(r.Context().Value(http.LocalAddrContextKey).(net.Addr), r.RemoteAddr)]; c != nil {
-		c.owner = owner
+	if !allowed(id) {
+		return false
 	}
+	if c := s.open[key(r.Context().Value(http.LocalAddrContextKey).(net.Addr), r.RemoteAddr)]; c != nil {
+		c.owner = id
+	}
+	return true
 }
 
 // closeUnless closes the connections of nodes that are no longer allowed.

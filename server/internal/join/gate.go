@@ -125,12 +125,9 @@ func (g *Gate) admit(r *http.Request, id identity) error {
 	if id.node == g.OwnNode && g.Authority.Signed(pki.ClientCA, r.TLS.PeerCertificates[0]) {
 		return nil
 	}
-	// Assigning first leaves no moment in which a revocation misses the connection.
-	g.connections.assign(r, id)
-	if g.records.allows(id) {
+	if g.connections.admit(r, id, g.records.allows) {
 		return nil
 	}
-	g.connections.assign(r, identity{})
 	return wire.Refusef(wire.Revoked, "to join again, restart the agent with a valid token",
 		"the credentials of node %.63q are revoked: its Node was deleted, or it never joined this cluster", id.node)
 }
