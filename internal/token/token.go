@@ -94,6 +94,11 @@ func (t Token) Text() string {
 // NewPassword returns 130 random bits.
 func NewPassword() string { return strings.ToLower(rand.Text()) }
 
+// IsRandomPassword reports whether text has the form that NewPassword gives.
+func IsRandomPassword(text string) bool {
+	return len(text) == 26 && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
+}
+
 // NewBootstrap returns a random bootstrap token.
 func NewBootstrap() string {
 	text := NewPassword()

@@ -70,3 +70,11 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestIsRandomPassword(t *testing.T) {
+	for text, want := range map[string]bool{NewPassword(): true, "": false, "harbour": false, "a-long-phrase-that-a-person-chose": false} {
+		if IsRandomPassword(text) != want {
+			t.Errorf("%q: want %t", text, want)
+		}
+	}
+}

@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/cluster-bootstrap/token/util"
 
 	"skerry/internal/log"
 	"skerry/internal/supervise"
+	"skerry/internal/token"
 	"skerry/internal/tunnel"
 	"skerry/internal/wire"
 	"skerry/server/internal/pki"
@@ -100,7 +102,7 @@ func secretOf(r *http.Request) string {
 
 func (g *Gate) checkToken(ctx context.Context, r *http.Request, secret string) error {
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
-	ok, err := g.limiter.try(ctx, from.Addr(), secret, func() (bool, error) { return g.Tokens.Accepts(ctx, secret) })
+	ok, err := g.accepts(ctx, from.Addr(), secret)
 	if err != nil {
 		return err
 	}
@@ -109,6 +111,25 @@ func (g *Gate) checkToken(ctx context.Context, r *http.Request, secret string) e
 			"the server does not accept the token: it is wrong, expired or deleted")
 	}
 	return wire.CheckVersions(g.Kubernetes, r.Header.Get(wire.KubernetesHeader))
+}
+
+// accepts lets a right random token pass the queue of its source's guesses,
+// which could be long: at no rate can such a token be guessed.
+func (g *Gate) accepts(ctx context.Context, from netip.Addr, secret string) (bool, error) {
+	check := func() (bool, error) { return g.Tokens.Accepts(ctx, secret) }
+	if token.IsRandomPassword(secret) || g.namesBootstrapToken(secret) {
+		if ok, _ := check(); ok {
+			return true, nil
+		}
+	}
+	return g.limiter.try(ctx, from, secret, check)
+}
+
+// namesBootstrapToken asks the cache, so that a flood does not reach the datastore.
+func (g *Gate) namesBootstrapToken(secret string) bool {
+	id, _, _ := strings.Cut(secret, ".")
+	_, err := g.records.secrets.Get(util.BootstrapTokenSecretName(id))
+	return err == nil && token.Token{Secret: secret}.IsBootstrap()
 }
 
 func readRequest(body io.Reader) (request wire.NodeRequest, id identity, err error) {
