@@ -44,7 +44,9 @@ func (f *Files) Prepare(server, agent string) error {
 		if !errors.Is(err, fs.ErrNotExist) {
 			log.Warnf("%s is damaged, and is replaced. Nodes that have joined are not affected", f.path(serverFile))
 		}
-		stored = cmp.Or(given.Secret, token.NewPassword())
+		if stored = given.Secret; stored == "" || f.retired(stored) {
+			stored = token.NewPassword()
+		}
 	case server == "" || given.Secret == stored:
 	case f.retired(given.Secret):
 		// Refusing would keep a server down after its next power cut.
