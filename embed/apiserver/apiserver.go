@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/apiserver/pkg/admission"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/flagz"
 	"k8s.io/apiserver/pkg/server/routes"
@@ -65,6 +66,7 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
+	generic.AdmissionControl = admission.NewChainHandler(generic.AdmissionControl, subnetGuard{})
 	generic.SecureServing.Listener = hooks.Listener(generic.SecureServing.Listener)
 	if hooks.Egress != nil {
 		hooks.Egress.install(config)
