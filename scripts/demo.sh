@@ -49,6 +49,7 @@ To go on:
   export KUBECONFIG='$KUBECONFIG'
   bin/skerry kubectl get pods
   bin/skerry kubectl port-forward service/demo 8080:80    # then open http://localhost:8080
+  ${sudo}bin/skerry dev up --agents 2    # add two nodes
 To change the app, edit examples/demo/main.go and run make run again.
 To remove it all:
   ${sudo}bin/skerry dev down

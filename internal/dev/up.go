@@ -18,7 +18,7 @@ import (
 )
 
 // tokenFile is where an agent finds its token.
-const tokenFile = "/etc/skerry/dev-token"
+const tokenFile = "/etc/skerry/token"
 
 // Up makes the cluster run this program, with its last options as edit changes
 // them, and waits until it is ready. Only the nodes that must are restarted.
