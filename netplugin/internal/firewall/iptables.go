@@ -29,7 +29,8 @@ func (f *Firewall) ensureChains(ctx context.Context, t iptables, cidr netip.Pref
 	if cidr.Addr().Is4() {
 		multicast = "224.0.0.0/4"
 		dns := "-d " + wire.DNSAddress + "/32"
-		if _, err := t.ensure(ctx, "filter", "INPUT", "-I", dns+" -i lo -j RETURN", dns+" -i "+f.PodBridge+" -j RETURN", dns+" -j DROP"); err != nil {
+		if _, err := t.ensure(ctx, "filter", "INPUT", "-I", dns+" -i lo -j RETURN", dns+" -i "+f.PodBridge+" -j RETURN",
+			dns+" -m conntrack --ctstate RELATED,ESTABLISHED -j RETURN", dns+" -j DROP"); err != nil {
 			return false, err
 		}
 	}

@@ -31,7 +31,8 @@ func HasTable(table string) bool {
 	return err == nil
 }
 
-// script replaces the table in one transaction.
+// script replaces the table in one transaction. The host calls Services from
+// the DNS address, so replies to that may come by any link.
 func (r Rules) script() string {
 	var masquerade strings.Builder
 	for _, cidr := range r.PodCIDRs {
@@ -51,7 +52,7 @@ table inet %[1]s {
 %[2]s	}
 	chain input {
 		type filter hook input priority filter
-		ip daddr %[3]s iifname != { "lo", %[4]q } drop
+		ip daddr %[3]s iifname != { "lo", %[4]q } ct state != { established, related } drop
 	}
 }
 `, table, masquerade.String(), wire.DNSAddress, r.PodBridge)
