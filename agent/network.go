@@ -72,7 +72,9 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 			}
 			tasks, ctx := errgroup.WithContext(ctx)
 			tasks.Go(func() error { return run(ctx) })
-			tasks.Go(func() error { return watchProxyTable(ctx) })
+			if upstream.Value(args, "proxy-mode") == "nftables" {
+				tasks.Go(func() error { return watchProxyTable(ctx) })
+			}
 			return tasks.Wait()
 		}),
 		Check: health.ProbeLocal(plainHTTP(), "http", bound, port, "/livez"),
@@ -82,12 +84,16 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 // watchProxyTable asks for a fresh start if someone flushes nftables. There,
 // unlike with iptables, kube-proxy would take an hour to notice.
 func watchProxyTable(ctx context.Context) error {
-	for seen := false; supervise.Sleep(ctx, 2*time.Second); {
-		exists := netplugin.HasTable("kube-proxy")
-		if seen && !exists {
+	// A firewall that loads at boot may flush a table that is only moments old.
+	for !netplugin.HasTable("kube-proxy") {
+		if !supervise.Sleep(ctx, 50*time.Millisecond) {
+			return nil
+		}
+	}
+	for supervise.Sleep(ctx, 2*time.Second) {
+		if !netplugin.HasTable("kube-proxy") {
 			return supervise.Restart(errors.New("its nftables rules were removed"))
 		}
-		seen = exists
 	}
 	return nil
 }

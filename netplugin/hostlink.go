@@ -25,6 +25,9 @@ const hostLink = "skerry0"
 // its DNS and fallback addresses, and a route to Services, so that none of
 // them depends on a default route. It changes only what is wrong.
 func PrepareHost(cluster config.Cluster, nodeIPs []netip.Addr) error {
+	if err := keepRouterAdvertisements(nodeIPs); err != nil {
+		return err
+	}
 	if err := enableForwarding(len(cluster.PodCIDRs) > 1); err != nil {
 		return err
 	}
@@ -85,6 +88,25 @@ func ensureAddresses(link netlink.Link, wanted []netip.Addr) error {
 		}
 	}
 	return nil
+}
+
+// keepRouterAdvertisements saves the uplink's IPv6 address and default route:
+// once a host forwards, it ignores its routers unless accept_ra is 2.
+func keepRouterAdvertisements(nodeIPs []netip.Addr) error {
+	if len(nodeIPs) < 2 || IsFallback(nodeIPs[1]) {
+		return nil
+	}
+	addresses, err := hostAddresses()
+	for _, a := range addresses {
+		if a.ip != nodeIPs[1] {
+			continue
+		}
+		path := "/proc/sys/net/ipv6/conf/" + a.link + "/accept_ra"
+		if value, _ := os.ReadFile(path); strings.TrimSpace(string(value)) == "1" {
+			return os.WriteFile(path, []byte("2"), 0)
+		}
+	}
+	return err
 }
 
 func enableForwarding(dualStack bool) error {

@@ -3,6 +3,7 @@
 package netplugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -116,7 +117,11 @@ func (n *network) reconcile(ctx context.Context) error {
 		return fmt.Errorf("repairing %s: %w", podBridge, err)
 	}
 	n.hadBridge = exists
-	return n.overlay.SetPeers(nodes)
+	routing := n.overlay.SetPeers(nodes)
+	// Only this step needs the server, whose silence must not hold up repairs.
+	ctx, cancel := context.WithTimeout(ctx, checkPeriod)
+	defer cancel()
+	return cmp.Or(n.overlay.Publish(ctx, self), routing)
 }
 
 func (n *network) ensureFirewall(ctx context.Context) error {

@@ -37,7 +37,16 @@ func newLeases(config *subnet.Config, o Options, self *corev1.Node) *leases {
 	return &leases{config: config, options: o, self: self, queued: supervise.NewTrigger()}
 }
 
-func (l *leases) GetNetworkConfig(context.Context) (*subnet.Config, error) { return l.config, nil }
+// GetNetworkConfig holds up the VXLAN backend, which asks only in order to
+// remake a deleted device, from the uplink's first address. Ensure does that
+// with the node's own, and the two must not race.
+func (l *leases) GetNetworkConfig(ctx context.Context) (*subnet.Config, error) {
+	if l.config.BackendType == "vxlan" {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	return l.config, nil
+}
 
 // GetStoredMacAddresses keeps the devices' addresses across reboots, so that
 // peers need learn nothing new.

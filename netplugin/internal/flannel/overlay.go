@@ -35,6 +35,10 @@ type kind struct {
 	devices     []string // for IPv4, then IPv6
 }
 
+// vxlanOverhead is the size of each device's headers. Flannel takes both for
+// 50 bytes, and the kernel corrects it.
+var vxlanOverhead = map[string]int{"flannel.1": 50, "flannel-v6.1": 70}
+
 var kinds = map[string]kind{
 	"vxlan":   {"vxlan", vxlan.New, "", []string{"flannel.1", "flannel-v6.1"}},
 	"host-gw": {"host-gw", hostgw.New, "", nil},
@@ -83,7 +87,7 @@ func (o *Overlay) Ensure(ctx context.Context, uplink Uplink, self *corev1.Node) 
 	basis := fmt.Sprint(uplink.Link.Index, uplink.Link.MTU, uplink.Local, uplink.Public, self.UID, self.Spec.PodCIDRs)
 	if s := o.session; s != nil {
 		if s.basis == basis && s.devices == o.describeDevices() {
-			return s.mtu, s.leases.publish(ctx, self)
+			return s.mtu, nil
 		}
 		s.stop()
 		o.session = nil
@@ -97,12 +101,24 @@ func (o *Overlay) Ensure(ctx context.Context, uplink Uplink, self *corev1.Node) 
 	}
 	s.basis, s.devices = basis, o.describeDevices()
 	o.session = s
-	return s.mtu, s.leases.publish(ctx, self)
+	return s.mtu, nil
 }
 
+// Publish tells the other nodes how to reach this one. Call it after Ensure.
+func (o *Overlay) Publish(ctx context.Context, self *corev1.Node) error {
+	return o.session.leases.publish(ctx, self)
+}
+
+func (o *Overlay) isWireGuard() bool { return o.kind.flannelName == "wireguard" }
+
 func (o *Overlay) start(ctx context.Context, uplink Uplink, self *corev1.Node) (*session, error) {
-	if err := errors.Join(o.removeUnfitDevices(uplink), os.Setenv("WIREGUARD_KEY_FILE", o.KeyFile)); err != nil {
+	if err := o.removeUnfitDevices(uplink); err != nil {
 		return nil, err
+	}
+	if o.isWireGuard() {
+		if err := errors.Join(ensureKey(o.KeyFile), os.Setenv("WIREGUARD_KEY_FILE", o.KeyFile)); err != nil {
+			return nil, err
+		}
 	}
 	config := &subnet.Config{
 		EnableIPv4: true, Network: ip.FromIPNet(nl.IPNet(o.PodCIDRs[0])),
@@ -136,18 +152,21 @@ func (o *Overlay) start(ctx context.Context, uplink Uplink, self *corev1.Node) (
 		return nil, err
 	}
 	go network.Run(own)
-	return &session{mtu: network.MTU(), leases: leases, stop: stop}, nil
+	mtu := network.MTU()
+	for _, device := range o.kind.devices[:min(len(o.kind.devices), len(o.PodCIDRs))] {
+		mtu = min(mtu, uplink.Link.MTU-vxlanOverhead[device])
+	}
+	return &session{mtu: mtu, leases: leases, stop: stop}, nil
 }
 
 // removeUnfitDevices removes other backends' devices, and a VXLAN device whose
 // MTU flannel would keep although the uplink's has changed.
 func (o *Overlay) removeUnfitDevices(uplink Uplink) error {
-	const vxlanOverhead = 50
 	var unfit []string
 	for name, k := range kinds {
 		for _, device := range k.devices {
 			link, err := netlink.LinkByName(device)
-			if err == nil && (name != o.Backend || name == "vxlan" && link.Attrs().MTU != uplink.Link.MTU-vxlanOverhead) {
+			if err == nil && (name != o.Backend || name == "vxlan" && link.Attrs().MTU != uplink.Link.MTU-vxlanOverhead[device]) {
 				unfit = append(unfit, device)
 			}
 		}
@@ -178,7 +197,10 @@ func (o *Overlay) SetPeers(nodes []*corev1.Node) error {
 	var wanted []netip.Prefix
 	var unrouted []string
 	for name, subnets := range peers {
-		wanted = append(wanted, subnets...)
+		// A route that host-gw left would lead around WireGuard, unencrypted.
+		if !o.isWireGuard() {
+			wanted = append(wanted, subnets...)
+		}
 		if slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return !o.routed(routes, subnet) }) {
 			unrouted = append(unrouted, name)
 		}
@@ -205,8 +227,10 @@ func (o *Overlay) SetPeers(nodes []*corev1.Node) error {
 func (o *Overlay) routed(routes []netlink.Route, subnet netip.Prefix) bool {
 	return slices.ContainsFunc(routes, func(r netlink.Route) bool {
 		to := nl.Prefix(r.Dst)
-		// WireGuard has one route for all peers.
-		return to == subnet || o.kind.flannelName == "wireguard" && slices.Contains(o.PodCIDRs, to) && to.Contains(subnet.Addr())
+		if o.isWireGuard() { // it has one route for all peers
+			return slices.Contains(o.PodCIDRs, to) && to.Contains(subnet.Addr())
+		}
+		return to == subnet
 	})
 }
 
