@@ -50,9 +50,9 @@ func writeCNIConfig(dir string, subnets []netip.Prefix, mtu int, packetFilter st
 	return atomicfile.Write(filepath.Join(dir, cniFile), text, 0o644)
 }
 
-// repairBridge puts the pods' bridge back up with its addresses. It reports
-// whether the pods must start again instead: they have lost their bridge, or
-// have addresses from subnets that the node no longer has.
+// repairBridge puts the pods' bridge back up with its addresses and routes. It
+// reports whether the pods must start again instead: they have lost their
+// bridge, or have addresses from subnets that the node no longer has.
 func repairBridge(subnets []netip.Prefix, existed bool) (exists, restartPods bool, err error) {
 	bridge, missing := netlink.LinkByName(podBridge)
 	if missing != nil {
@@ -65,13 +65,21 @@ func repairBridge(subnets []netip.Prefix, existed bool) (exists, restartPods boo
 	if !existed { // the CNI plugin may be setting it up just now
 		return true, false, nil
 	}
+	routes, err := nl.Routes()
+	if err != nil {
+		return true, false, err
+	}
 	var errs []error
-	if bridge.Attrs().Flags&net.FlagUp == 0 {
+	up := bridge.Attrs().Flags&net.FlagUp != 0
+	if !up {
 		errs = append(errs, netlink.LinkSetUp(bridge))
 	}
 	for _, subnet := range subnets {
 		if gateway := netip.PrefixFrom(subnet.Addr().Next(), subnet.Bits()); !slices.Contains(gateways, gateway) {
 			errs = append(errs, netlink.AddrReplace(bridge, &netlink.Addr{IPNet: nl.IPNet(gateway)}))
+		} else if up && !slices.ContainsFunc(routes, func(r netlink.Route) bool { return nl.Prefix(r.Dst) == subnet }) {
+			// The kernel adds this route only as the link or the address comes up.
+			errs = append(errs, netlink.RouteReplace(&netlink.Route{LinkIndex: bridge.Attrs().Index, Dst: nl.IPNet(subnet), Scope: netlink.SCOPE_LINK}))
 		}
 	}
 	return true, false, errors.Join(errs...)
