@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 
 const (
 	hostName = "bench"
+	gateway  = "192.0.2.1"
 	hostIP   = "192.0.2.2"
 
 	pauseImage = "images.test/pause:1"
@@ -32,11 +34,20 @@ func payload() string { return absolute(".cache/payload") }
 // programs are kept off that disk.
 type host struct {
 	*nshost.Host
+	ip  netip.Addr
 	dir string
 }
 
-// withHost gives f a new host, and removes it afterwards.
-func withHost(share []string, f func(*host) error) (err error) {
+// lan is a network of test hosts.
+type lan struct {
+	*nshost.Network
+	dir   string
+	last  netip.Addr
+	hosts []*host
+}
+
+// withLAN gives f a new network, and removes it and its hosts afterwards.
+func withLAN(f func(*lan) error) (err error) {
 	dir, err := os.MkdirTemp("/var/tmp", "skerry-bench-")
 	if err != nil {
 		return err
@@ -46,28 +57,51 @@ func withHost(share []string, f func(*host) error) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, network.Remove()) }()
+	l := &lan{Network: network, dir: dir, last: netip.MustParseAddr(gateway)}
+	err = f(l)
+	for _, h := range slices.Clone(l.hosts) {
+		if err != nil {
+			err = fmt.Errorf("%w%s", err, h.logTails())
+		}
+		err = errors.Join(err, l.remove(h))
+	}
+	return errors.Join(err, network.Remove())
+}
+
+// newHost boots a host on the next address. The first gets hostIP.
+func (l *lan) newHost(name string, share []string) (*host, error) {
+	l.last = l.last.Next()
 	made, err := nshost.Create(nshost.Options{
-		Dir:       filepath.Join(dir, "host"),
-		Name:      hostName,
-		Network:   network,
-		Addresses: []netip.Prefix{netip.MustParsePrefix(hostIP + "/24")},
-		Gateway:   netip.MustParseAddr("192.0.2.1"),
+		Dir:       filepath.Join(l.dir, name),
+		Name:      name,
+		Network:   l.Network,
+		Addresses: []netip.Prefix{netip.PrefixFrom(l.last, 24)},
+		Gateway:   netip.MustParseAddr(gateway),
 		DiskSize:  8 << 30,
 		Share:     share,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer func() { err = errors.Join(err, made.Remove()) }()
-	if err := made.Boot(); err != nil {
-		return err
-	}
-	h := &host{Host: made, dir: dir}
-	if err := f(h); err != nil {
-		return fmt.Errorf("%w%s", err, h.logTails())
-	}
-	return nil
+	h := &host{Host: made, ip: l.last, dir: filepath.Join(l.dir, name+"-files")}
+	l.hosts = append(l.hosts, h)
+	return h, errors.Join(os.Mkdir(h.dir, 0o700), h.Boot())
+}
+
+func (l *lan) remove(h *host) error {
+	l.hosts = slices.DeleteFunc(l.hosts, func(other *host) bool { return other == h })
+	return h.Remove()
+}
+
+// withHost gives f a new host, and removes it afterwards.
+func withHost(share []string, f func(*host) error) error {
+	return withLAN(func(l *lan) error {
+		h, err := l.newHost(hostName, share)
+		if err != nil {
+			return err
+		}
+		return f(h)
+	})
 }
 
 // run runs a program to its end.
@@ -95,7 +129,7 @@ func (h *host) logTails() string {
 	for _, file := range files {
 		text, _ := os.ReadFile(file) // this only adds detail to another error
 		lines := strings.Split(string(text), "\n")
-		tails += fmt.Sprintf("\n--- %s\n%s", filepath.Base(file), strings.Join(lines[max(0, len(lines)-10):], "\n"))
+		tails += fmt.Sprintf("\n--- %s: %s\n%s", h.Name, filepath.Base(file), strings.Join(lines[max(0, len(lines)-10):], "\n"))
 	}
 	return tails
 }

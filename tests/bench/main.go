@@ -1,4 +1,4 @@
-// Bench measures Skerry beside stock Kubernetes, and prints a Markdown table.
+// Bench measures Skerry beside stock Kubernetes, and prints Markdown tables.
 // docs/performance.md describes the method. Run it with `make bench`.
 package main
 
@@ -46,7 +46,7 @@ func run() error {
 	var m method
 	k3sBinary := flag.String("k3s", "", "also measure the k3s binary at this `path`")
 	stockDir := flag.String("stock", ".cache/stock", "the `folder` that scripts/stock.sh filled")
-	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry or k3s")
+	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry, k3s or agent")
 	flag.DurationVar(&m.settle, "settle", 2*time.Minute, "how long to wait before reading memory; CPU and writes are then counted for half as long")
 	flag.IntVar(&m.starts, "starts", 5, "how many starts to take the median of")
 	flag.Parse()
@@ -59,8 +59,9 @@ func run() error {
 		subjects = append(subjects, k3s(absolute(*k3sBinary)))
 	}
 	subjects = slices.DeleteFunc(subjects, func(s subject) bool { return *only != "" && s.name != *only })
-	if len(subjects) == 0 {
-		return fmt.Errorf("-only %s: choose stock, skerry, or k3s together with -k3s", *only)
+	withAgents := *only == "" || *only == "agent"
+	if len(subjects) == 0 && !withAgents {
+		return fmt.Errorf("-only %s: choose stock, skerry, agent, or k3s together with -k3s", *only)
 	}
 	for _, s := range subjects {
 		for _, path := range s.programs {
@@ -81,11 +82,21 @@ func run() error {
 		}
 		results = append(results, r)
 	}
+	if len(results) > 0 {
+		fmt.Println(table(results))
+	}
+	if withAgents {
+		figures, err := m.measureAgents(ctx, harness.SkerryBinary())
+		if err != nil {
+			return fmt.Errorf("agent: %w", err)
+		}
+		fmt.Println(agentTable(figures))
+	}
 	machine, err := describeMachine()
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%s\n%s\nMedian of %d starts. Memory was read %v after the Service answered, and idle figures cover the next %v.\n",
-		table(results), machine, m.starts, m.settle, m.idleWindow())
+	fmt.Printf("%s\nMedian of %d starts. Memory was read %v after the Service answered, and idle figures cover the next %v.\n",
+		machine, m.starts, m.settle, m.idleWindow())
 	return nil
 }

@@ -50,6 +50,9 @@ func (m method) measure(ctx context.Context, s subject) (result, error) {
 			if r.version, err = versions(ctx, client); err != nil {
 				return err
 			}
+			if err := m.letSettle(ctx, s.name); err != nil {
+				return err
+			}
 			// The figures of a cluster that broke meanwhile would mean nothing.
 			return errors.Join(m.measureIdle(ctx, h, &r), callService(ctx, h, url, harness.Patience))
 		})
@@ -57,9 +60,13 @@ func (m method) measure(ctx context.Context, s subject) (result, error) {
 			return r, err
 		}
 	}
-	slices.Sort(starts)
-	r.startSeconds = (starts[(len(starts)-1)/2] + starts[len(starts)/2]).Seconds() / 2
+	r.startSeconds = medianSeconds(starts)
 	return r, nil
+}
+
+func medianSeconds(times []time.Duration) float64 {
+	slices.Sort(times)
+	return (times[(len(times)-1)/2] + times[len(times)/2]).Seconds() / 2
 }
 
 // startWithWebPod returns once a Service, at the returned URL, has answered.
@@ -72,7 +79,12 @@ func startWithWebPod(ctx context.Context, s subject, h *host) (client kubernetes
 	if client, err = h.connect(ctx, s.kubeconfig); err != nil {
 		return nil, "", err
 	}
-	pod := harness.Pod("web", "serve")
+	url, err = serveWebPod(ctx, client, h, harness.Pod("web", "serve"))
+	return client, url, err
+}
+
+// serveWebPod returns once the pod's Service, at the returned URL, has answered h.
+func serveWebPod(ctx context.Context, client kubernetes.Interface, h *host, pod *corev1.Pod) (url string, err error) {
 	service := &corev1.Service{ObjectMeta: pod.ObjectMeta, Spec: corev1.ServiceSpec{
 		Selector: pod.Labels,
 		Ports:    []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(8080)}},
@@ -92,7 +104,7 @@ func startWithWebPod(ctx context.Context, s subject, h *host) (client kubernetes
 		// Until the Service is programmed, attempts vanish instead of failing.
 		poll(ctx, "the Service to answer", func() error { return callService(ctx, h, url, pollInterval) }),
 	)
-	return client, url, err
+	return url, err
 }
 
 func callService(ctx context.Context, h *host, url string, dialTimeout time.Duration) error {
@@ -120,11 +132,12 @@ func versions(ctx context.Context, client kubernetes.Interface) (string, error) 
 	return node.Status.NodeInfo.KubeletVersion + ", " + node.Status.NodeInfo.ContainerRuntimeVersion, nil
 }
 
+func (m method) letSettle(ctx context.Context, name string) error {
+	log.Printf("%s: idling for %v", name, m.settle+m.idleWindow())
+	return sleep(ctx, m.settle)
+}
+
 func (m method) measureIdle(ctx context.Context, h *host, r *result) error {
-	log.Printf("%s: idling for %v", r.name, m.settle+m.idleWindow())
-	if err := sleep(ctx, m.settle); err != nil {
-		return err
-	}
 	first, err := readUsage(ctx, h)
 	if err != nil {
 		return err

@@ -69,6 +69,30 @@ func compare(ours, baseline, target float64) (ratio, verdict string) {
 	}
 }
 
+// A figure is measured of Skerry alone.
+type figure struct {
+	title string
+	value float64
+	// target is the most that it may be; 0 for none.
+	target float64
+}
+
+func agentTable(figures []figure) string {
+	text := "|  | skerry agent | Target |\n| - | - | - |\n"
+	for _, f := range figures {
+		var verdict string
+		switch {
+		case f.target == 0:
+		case f.value <= f.target:
+			verdict = fmt.Sprintf("at most %g: pass", f.target)
+		default:
+			verdict = fmt.Sprintf("at most %g: miss", f.target)
+		}
+		text += fmt.Sprintf("| %s | %.1f | %s |\n", f.title, f.value, verdict)
+	}
+	return text
+}
+
 func describeMachine() (string, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
