@@ -23,31 +23,26 @@ const (
 )
 
 // CNIPlugins names the payload's programs that the CNI config uses.
-func CNIPlugins() []string { return []string{"bridge", "host-local", "portmap"} }
+func CNIPlugins() []string { return []string{"bridge", "skerry-ipam", "portmap"} }
 
-func writeCNIConfig(dir string, subnets []netip.Prefix, mtu int, packetFilter string) error {
+func (o Options) writeCNIConfig(subnets []netip.Prefix, mtu int) error {
 	type object = map[string]any
-	var ranges [][]object
-	for _, subnet := range subnets {
-		ranges = append(ranges, []object{{"subnet": subnet}})
-	}
 	text, err := json.MarshalIndent(object{
 		"cniVersion": cniVersion,
 		"name":       cniNetwork,
 		"plugins": []object{{
 			"type": "bridge", "bridge": podBridge, "mtu": mtu,
 			"isDefaultGateway": true, "hairpinMode": true,
-			// Leases are in memory, as pods are, so a power cut leaks none.
-			"ipam": object{"type": "host-local", "dataDir": paths.CNIState, "ranges": ranges},
+			"ipam": object{"type": "skerry-ipam", "file": o.LeaseFile, "runDir": paths.CNIState, "subnets": subnets},
 		}, {
-			"type": "portmap", "backend": packetFilter,
+			"type": "portmap", "backend": o.PacketFilter,
 			"capabilities": object{"portMappings": true},
 		}},
 	}, "", "  ")
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(filepath.Join(dir, cniFile), text, 0o644)
+	return atomicfile.Write(filepath.Join(o.CNIConfigDir, cniFile), text, 0o644)
 }
 
 // repairBridge puts the pods' bridge back up with its addresses and routes. It

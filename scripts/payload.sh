@@ -18,7 +18,7 @@ go build -o "$built/" -ldflags "-s -w
 	-X $containerd/version.Version=$(version $containerd)
 	-X sigs.k8s.io/cri-tools/pkg/version.Version=$(version sigs.k8s.io/cri-tools)" \
 	$containerd/cmd/containerd-shim-runc-v2 sigs.k8s.io/cri-tools/cmd/crictl \
-	$plugins/main/bridge $plugins/ipam/host-local $plugins/meta/portmap
+	$plugins/main/bridge $plugins/meta/portmap ./cmd/skerry-ipam
 
 # runc needs C to enter namespaces and to use libseccomp.
 CGO_ENABLED=1 go build -o "$built/" -tags seccomp,netgo,osusergo,urfave_cli_no_docs,runc_nocriu \
@@ -29,8 +29,9 @@ go mod download k8s.io/kubernetes
 pause=$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)/build/pause/linux/pause.c
 ${CC:-gcc} -Os -s -static -o "$built/pause" "$pause"
 
-(cd "$built" && sha256sum -- *) >"$built.sums"
+set -- bridge containerd-shim-runc-v2 crictl pause portmap runc skerry-ipam
+(cd "$built" && sha256sum "$@") >"$built.sums"
 cmp -s "$built.sums" "$packed/SHA256SUMS" && exit
 rm -f "$packed"/*
-zstd -q -12 -T0 --output-dir-flat "$packed" "$built"/*
+(cd "$built" && zstd -q -12 -T0 --output-dir-flat "$OLDPWD/$packed" "$@")
 cp "$built.sums" "$packed/SHA256SUMS"

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Puts the benchmark's baseline in .cache/stock: conda-forge's Kubernetes and
-# etcd, and a standalone containerd of the version that Skerry embeds.
+# etcd, a standalone containerd of the version that Skerry embeds, and host-local.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/goenv.sh
@@ -27,4 +27,4 @@ cp go.mod go.sum "$stock/"
 containerd=github.com/containerd/containerd/v2
 go build -mod=mod -modfile "$stock/go.mod" -o "$stock/bin/" \
 	-ldflags "-s -w -X $containerd/version.Version=$(go list -m -f '{{.Version}}' $containerd)" \
-	$containerd/cmd/containerd $containerd/cmd/ctr
+	$containerd/cmd/containerd $containerd/cmd/ctr github.com/containernetworking/plugins/plugins/ipam/host-local
