@@ -66,7 +66,7 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
-	generic.AdmissionControl = admission.NewChainHandler(generic.AdmissionControl, subnetGuard{})
+	generic.AdmissionControl = admission.NewChainHandler(ownTolerations{}, generic.AdmissionControl, subnetGuard{})
 	generic.SecureServing.Listener = hooks.Listener(generic.SecureServing.Listener)
 	if hooks.Egress != nil {
 		hooks.Egress.install(config)

@@ -285,6 +285,7 @@ func TestEverySettingWorksFromEverySource(t *testing.T) {
 	tokenFile := filepath.Join(t.TempDir(), "token")
 	must(t, os.WriteFile(tokenFile, []byte("filed"), 0o600))
 	samples := map[string]string{
+		"time": "7d",
 		"bool": "true", "path": os.DevNull, "level": "3", "name": "native", "key=value": "a=b", "key=value:effect": "a:NoExecute",
 		"ip": "192.0.2.1", "flag=value": "a=b,c", "socket": "/a", "image": "a/b:1", "port": "443", "range": "1-2", "mode": "644",
 		"group": "adm", "cidr": "172.20.0.0/16", "domain": "a.b", "add-on": "coredns",

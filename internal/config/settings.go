@@ -42,6 +42,9 @@ type Node struct {
 	BindAddress netip.Addr
 	ResolvConf  string // empty to detect
 
+	OfflineGrace       Grace // on a server, the default for every node
+	DisableSecretCache bool
+
 	KubeletArgs   []string // key=value, with no leading dashes
 	KubeProxyArgs []string
 

@@ -44,6 +44,9 @@ type ClusterInfo struct {
 	GossipKey []byte         `json:"gossipKey"`
 	// Servers are host:port addresses.
 	Servers []string `json:"servers"`
+	// Epoch is new at each start of the control process. Before it the datastore
+	// may have been restored, so resource versions from another epoch mean nothing.
+	Epoch string `json:"epoch,omitempty"`
 }
 
 // Reason is why a server refused a node.

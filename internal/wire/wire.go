@@ -15,6 +15,9 @@ const (
 	DNSPort    = 10053
 )
 
+// PeerPort is the TCP port on which nodes serve each other.
+const PeerPort = 7947
+
 // AddressesSetAnnotation marks a Node that has set its own addresses, and so
 // need not wait for a cloud provider.
 const AddressesSetAnnotation = "skerry.internal/addresses-set"
