@@ -61,22 +61,19 @@ func (n *node) addresses() (list []corev1.NodeAddress) {
 	return append(list, corev1.NodeAddress{Type: corev1.NodeHostName, Address: n.Node.Name})
 }
 
-func (n *node) publishAddresses(ctx context.Context, report func(error)) error {
-	return supervise.Reconcile(ctx, nil, 10*time.Second, report, func(ctx context.Context) error {
-		self, err := n.nodes.Lister().Get(n.Node.Name)
-		if err != nil || slices.Equal(self.Status.Addresses, n.addresses()) {
-			return err
-		}
-		type object = map[string]any
-		patch, err := json.Marshal(object{
-			"metadata": object{"annotations": object{wire.AddressesSetAnnotation: "true"}},
-			"status":   object{"addresses": n.addresses()},
-		})
-		if err == nil {
-			_, err = n.client.CoreV1().Nodes().Patch(ctx, n.Node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
-		}
-		return err
+func (n *node) publishAddresses(ctx context.Context, self *corev1.Node) error {
+	if !n.actsAsCloud() || slices.Equal(self.Status.Addresses, n.addresses()) {
+		return nil
+	}
+	type object = map[string]any
+	patch, err := json.Marshal(object{
+		"metadata": object{"annotations": object{wire.AddressesSetAnnotation: "true"}},
+		"status":   object{"addresses": n.addresses()},
 	})
+	if err == nil {
+		_, err = n.client.CoreV1().Nodes().Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	}
+	return err
 }
 
 // addressesPublished reports whether the Node has this start's addresses.

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"time"
 
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 
 	"skerry/agent/internal/identity"
 	"skerry/internal/config"
@@ -62,9 +64,7 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 	}
 	components = append(components, FollowAddress(o))
 	components = append(append(components, n.connectionComponents()...), kubelet, n.network())
-	if n.actsAsCloud() {
-		components = append(components, supervise.Component{Name: "external address", After: []string{"link"}, Run: n.publishAddresses})
-	}
+	components = append(components, supervise.Component{Name: "node settings", After: []string{"cache"}, Run: n.publishSettings})
 	if !o.Cluster.DisableKubeProxy {
 		proxy, err := n.kubeProxy()
 		if err != nil {
@@ -73,7 +73,7 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 		components = append(components, proxy)
 	}
 	if o.Cluster.Enabled("coredns") {
-		components = append(components, supervise.Component{Name: "dns", After: []string{"link"}, Run: n.runDNS})
+		components = append(components, supervise.Component{Name: "dns", Run: n.runDNS})
 	}
 	return components, nil
 }
@@ -94,4 +94,21 @@ func (n *node) prepareHost(ctx context.Context) (err error) {
 	}
 	_, err = n.writePodResolvConf()
 	return errors.Join(err, netplugin.PrepareHost(n.Cluster, n.NodeIPs))
+}
+
+// publishSettings keeps on the Node the settings that the kubelet does not know of.
+func (n *node) publishSettings(ctx context.Context, report func(error)) error {
+	wake := supervise.NewTrigger()
+	if _, err := n.nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { wake.Fire() }, UpdateFunc: func(any, any) { wake.Fire() },
+	}); err != nil {
+		return err
+	}
+	return supervise.Reconcile(ctx, wake, time.Hour, report, func(ctx context.Context) error {
+		self, err := n.nodes.Lister().Get(n.Node.Name)
+		if err != nil {
+			return errors.New("the node has not registered yet")
+		}
+		return errors.Join(n.publishAddresses(ctx, self), n.publishGrace(ctx, self))
+	})
 }

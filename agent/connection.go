@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -32,12 +31,15 @@ const ConnectionRoute = "/v1/connection"
 type Connection struct {
 	Link  link.Status   `json:"link"`
 	Peers []gossip.Peer `json:"peers"`
+	Cache hub.Cache     `json:"cache"`
 }
 
 // connection is the node's way to the cluster.
 type connection struct {
-	link *link.Link
-	pool *gossip.Pool
+	link         *link.Link
+	pool         *gossip.Pool
+	hub          *hub.Hub
+	nodesChanged supervise.Trigger
 
 	mu     sync.Mutex // guards member
 	member membership
@@ -63,8 +65,11 @@ func (n *node) connect(ctx context.Context) (err error) {
 		self = n.NodeIPs[0]
 	}
 	n.pool = gossip.New(n.gossipLocal, func() { n.link.Wake() })
-	n.link = link.New(to, link.Hooks{Servers: n.servers, Learn: n.learn, Changed: n.pool.Wake, Stale: stale, Issue: n.Issue, Self: self.String()})
-	if err := hub.Listen(kubeconfigFile, hub.New(n.link)); err != nil {
+	n.link = link.New(to, link.Hooks{
+		Servers: n.servers, Relays: n.relays, Failed: n.linkFailed, Learn: n.learn, Changed: n.pool.Wake,
+		Stale: stale, Issue: n.Issue, Self: self.String(),
+	})
+	if err := n.openHub(); err != nil {
 		return err
 	}
 
@@ -77,7 +82,11 @@ func (n *node) connect(ctx context.Context) (err error) {
 		return err
 	}
 	n.nodes = informers.NewSharedInformerFactoryWithOptions(n.client, 0, informers.WithTransform(trimNode)).Core().V1().Nodes()
-	wake := func(any) { n.pool.Wake() }
+	n.nodesChanged = supervise.NewTrigger()
+	wake := func(any) {
+		n.pool.Wake()
+		n.nodesChanged.Fire()
+	}
 	_, err = n.nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake})
 	return err
 }
@@ -92,11 +101,13 @@ func trimNode(object any) (any, error) {
 
 func (n *node) connectionComponents() []supervise.Component {
 	report := localapi.Report(func(context.Context) Connection {
-		return Connection{Link: n.link.Status(), Peers: append([]gossip.Peer{}, n.pool.Peers()...)}
+		return Connection{Link: n.link.Status(), Peers: append([]gossip.Peer{}, n.pool.Peers()...), Cache: n.hub.Cache()}
 	})
 	return []supervise.Component{
-		{Name: "link", Run: n.link.Run, Routes: func(mux *http.ServeMux) { mux.Handle("GET "+ConnectionRoute, report) }},
+		{Name: "link", Run: n.link.Run, Optional: true, Routes: func(mux *http.ServeMux) { mux.Handle("GET "+ConnectionRoute, report) }},
+		{Name: "cache", Run: n.runHub},
 		{Name: "gossip", Run: n.pool.Run},
+		{Name: "peers", Run: n.runPeers},
 	}
 }
 
@@ -157,10 +168,9 @@ func (n *node) learn(server string, info *wire.ClusterInfo) error {
 
 func (n *node) gossipLocal() gossip.Local {
 	m, status := n.membership(), n.link.Status()
-	nodes, _ := n.nodes.Lister().List(labels.Everything()) // a cache cannot fail
 	local := gossip.Local{
-		Node: n.Node.Name, IP: n.NodeIPs[0], Key: m.Cluster.GossipKey, Others: gossip.Addresses(nodes, n.Node.Name),
-		Hints: gossip.Hints{Linked: status.Connected, Servers: m.Cluster.Servers},
+		Node: n.Node.Name, IP: n.NodeIPs[0], Key: m.Cluster.GossipKey, Others: gossip.Addresses(n.otherNodes()),
+		Hints: gossip.Hints{Linked: status.Direct(), Servers: m.Cluster.Servers},
 	}
 	if n.Issue == nil {
 		local.Hints.Servers = distinct(append([]string{m.Reached}, m.Cluster.Servers...))

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -57,11 +58,31 @@ func (n *node) kubelet() (supervise.Component, error) {
 	if n.actsAsCloud() {
 		flags["cloud-provider"] = "external"
 	}
-	run, err := kubelet.New(flags.Args(user))
+	var socket string
+	if endpoint := n.runtime.endpoint(); strings.Contains(endpoint, "containerd") {
+		socket = strings.TrimPrefix(endpoint, "unix://")
+	}
+	run, err := kubelet.New(flags.Args(user), socket)
 	return supervise.Component{
-		Name: "kubelet", After: []string{"containerd", "images", "link"},
-		Run: supervise.Blocking(run), Check: n.checkKubelet,
+		Name: "kubelet", After: []string{"containerd", "images"},
+		Check: n.checkKubelet,
+		Run: supervise.Blocking(func(ctx context.Context) error {
+			n.awaitPodNetwork(ctx)
+			return run(ctx)
+		}),
 	}, err
+}
+
+// awaitPodNetwork gives the network of a node that has run before a moment to
+// come up. A kubelet whose Node is Ready would not look again for 5 s.
+func (n *node) awaitPodNetwork(ctx context.Context) {
+	if n.hub.Cache().Objects["nodes"] == 0 || n.Cluster.FlannelBackend == "none" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	for !n.runtime.networkReady(ctx) && supervise.Sleep(ctx, 20*time.Millisecond) {
+	}
 }
 
 func (n *node) kubeletConfig() map[string]any {
@@ -150,7 +171,7 @@ func stageKubeletDropIns(args []string) (rest []string, err error) {
 // checkKubelet passes once this boot's kubelet has told the API that it is Ready.
 func (n *node) checkKubelet(context.Context) error {
 	self, err := n.nodes.Lister().Get(n.Node.Name)
-	if err != nil {
+	if err != nil || !n.hub.KubeletSeen() {
 		return errors.New("the node has not registered yet")
 	}
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")

@@ -45,7 +45,7 @@ func readMembership(dir paths.Data) (membership, error) {
 }
 
 func (m membership) write(dir paths.Data) error {
-	m.Version = membershipVersion
+	m.Version, m.Cluster.Epoch = membershipVersion, "" // or each restart of a server would cost a write
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return err

@@ -19,11 +19,11 @@ import (
 )
 
 func (n *node) network() supervise.Component {
-	return supervise.Component{Name: "network", After: []string{"link", "containerd"}, Run: func(ctx context.Context, report func(error)) error {
-		go n.nodes.Informer().RunWithContext(ctx)
+	return supervise.Component{Name: "network", After: []string{"containerd"}, Run: func(ctx context.Context, report func(error)) error {
 		return netplugin.Run(ctx, netplugin.Options{
 			Node: n.Node, Cluster: n.Cluster, NodeIPs: n.NodeIPs, PacketFilter: n.packetFilter,
 			CNIConfigDir: n.runtime.cniConfigDir(), CNIBinDir: n.runtime.payloadDir,
+			LeaseFile:    n.DataDir.Join("agent", "pod-addresses.json"),
 			WireGuardKey: n.DataDir.Join("agent", "tls", "wireguard.key"),
 			Nodes:        n.nodes, NodesAPI: n.client.CoreV1().Nodes(),
 			StopPods: func(ctx context.Context) error {
@@ -62,7 +62,7 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 	run, err := kubeproxy.New(args)
 	bound, port, _ := net.SplitHostPort(upstream.Value(args, "healthz-bind-address"))
 	return supervise.Component{
-		Name: "kube-proxy", After: []string{"link"},
+		Name: "kube-proxy",
 		Run: supervise.Blocking(func(ctx context.Context) error {
 			// kube-proxy reads the Node's addresses once, and gives up if they change.
 			for !n.addressesPublished() {

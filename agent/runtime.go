@@ -15,6 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skerry/agent/internal/cri"
+	"skerry/agent/internal/hub"
 	"skerry/airgap/images"
 	"skerry/airgap/registries"
 	"skerry/embed/containerd"
@@ -42,6 +43,10 @@ type runtime struct {
 
 	store     *images.Store // set before haveStore closes
 	haveStore chan struct{}
+
+	// These are nil when no kubelet runs.
+	memory  *hub.Hub
+	offline func() bool
 }
 
 func newRuntime(s *config.Settings) (r *runtime, err error) {
@@ -127,7 +132,11 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
 		return err
 	}
-	interceptor := cri.Interceptor{Pull: r.pull}
+	interceptor := cri.Interceptor{Pull: r.pull, Commit: func() {
+		if r.memory != nil {
+			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
+		}
+	}}
 	if !r.Node.ShimPerPod {
 		// A new release's pods start a new shim.
 		interceptor.ShimGroup = "skerry-" + filepath.Base(r.payloadDir)
@@ -157,15 +166,6 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 	return r.store.Watch(ctx, r.DataDir.Images(), func(err error) { report(health.Warning(err)) })
 }
 
-func (r *runtime) pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (string, error) {
-	select {
-	case <-r.haveStore:
-		return r.store.Pull(ctx, ref, auth)
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
-}
-
 // serveExternal offers our CNI plugins to a user's own runtime.
 func (r *runtime) serveExternal(ctx context.Context) error {
 	if r.Cluster.FlannelBackend != "none" {
@@ -191,6 +191,13 @@ func (r *runtime) checkExternal(ctx context.Context) error {
 		return health.Problemf("start it, or correct --container-runtime-endpoint", "no container runtime answers at %s", r.endpoint())
 	}
 	return nil
+}
+
+func (r *runtime) networkReady(ctx context.Context) bool {
+	status, err := runtimeapi.NewRuntimeServiceClient(r.conn).Status(ctx, &runtimeapi.StatusRequest{})
+	return err == nil && slices.ContainsFunc(status.GetStatus().GetConditions(), func(c *runtimeapi.RuntimeCondition) bool {
+		return c.Type == runtimeapi.NetworkReady && c.Status
+	})
 }
 
 func (r *runtime) stopPods(ctx context.Context, match func(*cri.Sandbox) bool) error {

@@ -39,6 +39,7 @@ type Options struct {
 	PacketFilter string
 	CNIConfigDir string
 	CNIBinDir    string
+	LeaseFile    string
 	WireGuardKey string // a file
 
 	Nodes    coreinformers.NodeInformer
@@ -106,7 +107,7 @@ func (n *network) reconcile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := writeCNIConfig(n.CNIConfigDir, subnets, mtu, n.PacketFilter); err != nil {
+	if err := n.writeCNIConfig(subnets, mtu); err != nil {
 		return err
 	}
 	exists, restartPods, err := repairBridge(subnets, n.hadBridge)

@@ -24,6 +24,7 @@ import (
 	"skerry/netplugin"
 	"skerry/server/internal/builtin"
 	"skerry/server/internal/egress"
+	"skerry/server/internal/grace"
 	"skerry/server/internal/join"
 	"skerry/server/internal/pki"
 	"skerry/server/internal/tokens"
@@ -47,6 +48,7 @@ func (o Options) serveNodes(client kubernetes.Interface) (hooks apiserver.Hooks,
 		Cluster: cluster, OwnNode: o.Node.Name, Kubernetes: version.Get().Kubernetes,
 	})
 	objects := builtin.New(client, o.Cluster, o.Node.Name)
+	extender := grace.New(client, o.Node.OfflineGrace)
 	var nodes corelisters.NodeLister
 
 	hooks = apiserver.Hooks{
@@ -55,6 +57,7 @@ func (o Options) serveNodes(client kubernetes.Interface) (hooks apiserver.Hooks,
 			nodes = factory.Core().V1().Nodes().Lister()
 			objects.Watch(factory.Core().V1().Nodes())
 			gate.Watch(factory)
+			extender.Watch(factory)
 			router.Watch(factory)
 		},
 	}
@@ -65,13 +68,14 @@ func (o Options) serveNodes(client kubernetes.Interface) (hooks apiserver.Hooks,
 		{Name: "built-in objects", After: []string{"apiserver"}, Run: objects.Run},
 		// Nodes that came before their role would be refused, and back off for seconds.
 		{Name: "join", After: []string{"built-in objects"}, Run: gate.Run, Routes: store.Routes},
+		{Name: "offline grace", After: []string{"apiserver"}, Run: extender.Run},
 	}
 	if o.Server.DisableAgent {
 		// With no node here to do it, tell the agents where this server is.
 		pool := gossip.New(func() gossip.Local {
 			all, _ := nodes.List(labels.Everything()) // a cache cannot fail
 			return gossip.Local{
-				Node: o.Node.Name, IP: o.NodeIPs[0], Key: cluster.GossipKey, Others: gossip.Addresses(all, ""),
+				Node: o.Node.Name, IP: o.NodeIPs[0], Key: cluster.GossipKey, Others: gossip.Addresses(all),
 				Hints: gossip.Hints{Linked: true, Servers: cluster.Servers},
 			}
 		}, func() {})
@@ -92,7 +96,7 @@ func (o Options) tokenFiles(authority *pki.Authority) *tokens.Files {
 }
 
 func (o Options) clusterInfo() (wire.ClusterInfo, error) {
-	info := wire.ClusterInfo{Settings: o.Cluster}
+	info := wire.ClusterInfo{Settings: o.Cluster, Epoch: rand.Text()}
 	for _, ip := range slices.Concat([]netip.Addr{o.advertiseAddress()}, o.Node.ExternalIPs, o.NodeIPs) {
 		port := o.Server.Port
 		if ip == o.advertiseAddress() {

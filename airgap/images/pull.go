@@ -18,16 +18,22 @@ const concurrentDownloads = 3
 // Pull does the work of CRI's PullImage, following registries.yaml. auth may be
 // nil. When it returns, CRI knows the image.
 func (s *Store) Pull(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (imageID string, err error) {
-	name, err := reference.ParseDockerRef(ref)
+	name, login, err := parsePull(ref, auth)
 	if err != nil {
-		return "", fmt.Errorf("%q is not an image name: %w", ref, err)
-	}
-	login, err := registries.NewLogin(auth.GetUsername(), auth.GetPassword(), auth.GetAuth(), auth.GetIdentityToken())
-	if err != nil {
-		return "", fmt.Errorf("pull secret for %s: %w", name, err)
+		return "", err
 	}
 	img, err := s.pull(ctx, name, login)
 	return img.id, err
+}
+
+func parsePull(ref string, auth *runtimeapi.AuthConfig) (name reference.Named, login registries.Login, err error) {
+	if name, err = reference.ParseDockerRef(ref); err != nil {
+		return nil, login, fmt.Errorf("%q is not an image name: %w", ref, err)
+	}
+	if login, err = registries.NewLogin(auth.GetUsername(), auth.GetPassword(), auth.GetAuth(), auth.GetIdentityToken()); err != nil {
+		return nil, login, fmt.Errorf("pull secret for %s: %w", name, err)
+	}
+	return name, login, nil
 }
 
 func (s *Store) pull(ctx context.Context, name reference.Named, login registries.Login) (img image, err error) {

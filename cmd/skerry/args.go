@@ -28,7 +28,7 @@ func (c commandLine) hideTokens() {
 	for i := 1; i < len(c); i++ {
 		var value string
 		switch flag, joined, _ := strings.Cut(c[i], "="); {
-		case isToken(c[i-1]):
+		case isToken(c[i-1]) && !strings.Contains(c[i-1], "="):
 			value = c[i]
 		case isToken(flag):
 			value = joined

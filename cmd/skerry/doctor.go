@@ -70,9 +70,7 @@ func roleOf(settings *config.Settings) config.Role {
 	if _, err := os.Stat(settings.DataDir.DB()); settings.Join.Server == "" && (!joined || err == nil) {
 		return config.RoleServer
 	}
-	if joined {
-		settings.Cluster = cluster
-	}
+	settings.Cluster = cluster
 	return config.RoleAgent
 }
 

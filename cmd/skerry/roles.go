@@ -9,6 +9,7 @@ import (
 	"skerry/cmd/skerry/internal/daemon"
 	"skerry/internal/config"
 	"skerry/internal/log"
+	"skerry/internal/supervise"
 )
 
 func serverCommand() *cobra.Command {
@@ -22,14 +23,14 @@ func agentCommand() *cobra.Command {
 func roleCommand(name, short string, role config.Role, run func(context.Context, *config.Settings) error) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs}
 	loader := config.Register(cmd.Flags(), role)
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return supervise.BadSettings(loader.FlagError(err)) })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		settings, warnings, err := loader.Load(os.Getenv)
 		for _, warning := range warnings {
 			log.Warnf("%s", warning)
 		}
 		if err != nil {
-			return err
+			return supervise.BadSettings(err)
 		}
 		return run(cmd.Context(), settings)
 	}

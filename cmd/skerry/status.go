@@ -50,8 +50,20 @@ func printConnection(w io.Writer, c *agent.Connection) {
 	state := "connected"
 	if !c.Link.Connected {
 		state = "not connected"
+	} else if c.Link.Via != "" {
+		state += " through " + c.Link.Via
 	}
 	fmt.Fprintf(w, "\nServer  %s, %s since %s\n", c.Link.Server, state, c.Link.Since.Format(time.DateTime))
+	if c.Link.Cause != "" {
+		fmt.Fprintf(w, "        %s\n", c.Link.Cause)
+	}
+	if !c.Cache.Saved.IsZero() {
+		var holds []string
+		for _, kind := range []string{"pods", "secrets", "configmaps", "tokens", "services", "nodes"} {
+			holds = append(holds, fmt.Sprintf("%d %s", c.Cache.Objects[kind], kind))
+		}
+		fmt.Fprintf(w, "Cache   %s in %d KiB, saved %s\n", strings.Join(holds, ", "), (c.Cache.Bytes+1023)/1024, c.Cache.Saved.Format(time.DateTime))
+	}
 	for _, peer := range c.Peers {
 		state := "alive"
 		if !peer.Alive {

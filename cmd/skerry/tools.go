@@ -3,15 +3,22 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
+	"skerry/agent"
 	"skerry/embed/ctr"
 	"skerry/embed/kubectl"
 	"skerry/embed/payload"
+	"skerry/internal/localapi"
 	"skerry/internal/log"
 	"skerry/internal/paths"
 )
@@ -39,20 +46,41 @@ func (t tool) command() *cobra.Command {
 
 // runKubectl uses this machine's cluster unless the user names another.
 func runKubectl(args []string) error {
-	if os.Getenv("KUBECONFIG") == "" {
-		f, err := os.Open(paths.Kubeconfig)
-		home, _ := os.UserHomeDir()
-		_, noOwn := os.Stat(filepath.Join(home, ".kube", "config"))
-		switch {
-		case err == nil:
-			f.Close()
-			setDefault("KUBECONFIG", paths.Kubeconfig)
-		case errors.Is(err, fs.ErrPermission) && noOwn != nil:
-			log.Warnf("Cannot read %s. Fix: use sudo, or start the server with --write-kubeconfig-group and --write-kubeconfig-mode 640", paths.Kubeconfig)
-		}
+	named := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") })
+	if !named && os.Getenv("KUBECONFIG") == "" {
+		setDefault("KUBECONFIG", chooseKubeconfig())
 	}
 	kubectl.Main(args)
 	return nil
+}
+
+// chooseKubeconfig returns nothing to leave the choice to kubectl.
+func chooseKubeconfig() string {
+	home, _ := os.UserHomeDir()
+	_, noOwn := os.Stat(filepath.Join(home, ".kube", "config"))
+	denied := unix.Access(paths.Kubeconfig, unix.R_OK)
+	// A server that has only just started deserves kubectl's usual error, and a retry.
+	const starting = 10 * time.Second
+
+	var node agent.Connection
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	running := localapi.Get(ctx, paths.NodeSocket, agent.ConnectionRoute, &node) == nil
+	offline := running && !node.Link.Connected
+	switch {
+	case offline && (denied != nil || time.Since(node.Link.Since) > starting):
+		fmt.Fprintln(os.Stderr, "Warning: no server is in reach, so this is the local view: this node's pods, read-only")
+		return paths.LocalKubeconfig
+	case denied == nil:
+		return paths.Kubeconfig
+	case noOwn == nil:
+	case running:
+		fmt.Fprintln(os.Stderr, "Warning: an agent has no admin credentials, so this is the local view: this node's pods, read-only")
+		return paths.LocalKubeconfig
+	case errors.Is(denied, fs.ErrPermission):
+		log.Warnf("Cannot read %s. Fix: use sudo, or start the server with --write-kubeconfig-group and --write-kubeconfig-mode 640", paths.Kubeconfig)
+	}
+	return ""
 }
 
 func runCtr(args []string) error {

@@ -3,6 +3,7 @@ package kubelet
 
 import (
 	"context"
+	"flag"
 
 	"github.com/spf13/pflag"
 	"k8s.io/kubernetes/cmd/kubelet/app"
@@ -14,8 +15,14 @@ import (
 const setting = "kubelet-arg"
 
 // New checks args and returns the function that runs the kubelet. That works
-// once per process.
-func New(args []string) (run func(context.Context) error, err error) {
+// once per process. containerdSocket, if set, lets cAdvisor name containers in
+// its metrics.
+func New(args []string, containerdSocket string) (run func(context.Context) error, err error) {
+	if containerdSocket != "" {
+		if err := flag.Set("containerd", containerdSocket); err != nil {
+			return nil, err
+		}
+	}
 	config, err := options.NewKubeletConfiguration()
 	if err != nil {
 		return nil, err

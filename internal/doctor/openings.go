@@ -8,6 +8,7 @@ import (
 
 	"skerry/internal/config"
 	"skerry/internal/gossip"
+	"skerry/internal/wire"
 )
 
 // traffic is a kind of packet that a firewall can let through.
@@ -93,7 +94,7 @@ func peerOpenings(s *config.Settings, networks []network) []opening {
 	}
 	add(false, "tcp", gossip.Port)
 	add(false, "udp", gossip.Port)
-	add(false, "tcp", peerPort)
+	add(false, "tcp", wire.PeerPort)
 	return needs
 }
 

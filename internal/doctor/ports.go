@@ -18,9 +18,6 @@ import (
 	"skerry/internal/wire"
 )
 
-// peerPort is the TCP port on which nodes serve each other.
-const peerPort = 7947
-
 // port is an address that a component listens on.
 type port struct {
 	network string     // tcp or udp

@@ -7,8 +7,10 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -40,8 +42,9 @@ type Pool struct {
 	wake    supervise.Trigger
 	members *members
 
+	running atomic.Pointer[memberlist.Memberlist]
+
 	// Only Run uses these.
-	list      *memberlist.Memberlist
 	key       []byte
 	strangers []netip.Addr
 	backoff   supervise.Backoff
@@ -62,6 +65,20 @@ func (p *Pool) Wake() { p.wake.Fire() }
 // Peers lists the nodes that this one has heard of, by name.
 func (p *Pool) Peers() []Peer { return p.members.list() }
 
+// Ping reports whether a node answers just now, whatever the pool thinks of it.
+func (p *Pool) Ping(node string) bool {
+	list, peers := p.running.Load(), p.Peers()
+	i := slices.IndexFunc(peers, func(peer Peer) bool { return peer.Name == node })
+	if list == nil || i < 0 {
+		return false
+	}
+	_, err := list.Ping(memberName(node, peers[i].Address), net.UDPAddrFromAddrPort(netip.AddrPortFrom(peers[i].Address, Port)))
+	return err == nil
+}
+
+// memberName has the address in it, because memberlist refuses a known name at a new one.
+func memberName(node string, ip netip.Addr) string { return node + "@" + ip.String() }
+
 // Run gossips until ctx ends.
 func (p *Pool) Run(ctx context.Context, report func(error)) error {
 	defer p.stop()
@@ -73,24 +90,23 @@ func (p *Pool) Run(ctx context.Context, report func(error)) error {
 				return health.Warning(health.Problemf("free port 7946; the node works without it", "cannot gossip: %w", err))
 			}
 		}
-		if p.list != nil {
+		if list := p.running.Load(); list != nil {
 			if p.members.say(local.Hints) {
-				_ = p.list.UpdateNode(time.Millisecond) // it is sent whether or not we wait
+				_ = list.UpdateNode(time.Millisecond) // it is sent whether or not we wait
 			}
-			p.meet(local)
+			p.meet(list, local)
 		}
 		return nil
 	})
 }
 
-func (p *Pool) start(local Local) (err error) {
+func (p *Pool) start(local Local) error {
 	if local.Key == nil {
 		return nil
 	}
 	// The WAN timings suit slow links, and cost a few MB a day.
 	c := memberlist.DefaultWANConfig()
-	// memberlist refuses a known name at a new address.
-	c.Name = local.Node + "@" + local.IP.String()
+	c.Name = memberName(local.Node, local.IP)
 	c.BindPort, c.AdvertisePort, c.AdvertiseAddr = Port, Port, local.IP.String()
 	c.SecretKey = local.Key
 	c.PushPullInterval = 5 * time.Minute
@@ -99,22 +115,24 @@ func (p *Pool) start(local Local) (err error) {
 	c.EnableCompression = false // its tables cost more than small messages save
 	c.Delegate, c.Events, c.LogOutput = p.members, p.members, io.Discard
 	p.members.reset(local)
-	if p.list, err = memberlist.Create(c); err == nil {
+	list, err := memberlist.Create(c)
+	if err == nil {
+		p.running.Store(list)
 		p.key = local.Key
 	}
 	return err
 }
 
 func (p *Pool) stop() {
-	if p.list != nil {
-		_ = p.list.Shutdown() // it only logs
+	if list := p.running.Swap(nil); list != nil {
+		_ = list.Shutdown() // it only logs
 	}
-	p.list, p.key = nil, nil
+	p.key = nil
 }
 
 // meet introduces this node to a few that it does not see, which also heals a
 // split pool. Those behind NAT never answer, so it backs off.
-func (p *Pool) meet(local Local) {
+func (p *Pool) meet(list *memberlist.Memberlist, local Local) {
 	peers := p.Peers()
 	strangers := slices.DeleteFunc(slices.Clone(local.Others), func(ip netip.Addr) bool {
 		return ip == local.IP || slices.ContainsFunc(peers, func(peer Peer) bool { return peer.Alive && peer.Address == ip })
@@ -128,7 +146,6 @@ func (p *Pool) meet(local Local) {
 		return
 	}
 	p.nextMeet = time.Now().Add(p.backoff.Next())
-	list := p.list
 	for _, i := range rand.Perm(len(strangers))[:min(len(strangers), 3)] {
 		go func() { _, _ = list.Join([]string{netip.AddrPortFrom(strangers[i], Port).String()}) }()
 	}

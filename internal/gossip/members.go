@@ -147,11 +147,11 @@ func (*members) GetBroadcasts(int, int) [][]byte { return nil }
 func (*members) LocalState(bool) []byte          { return nil }
 func (*members) MergeRemoteState([]byte, bool)   {}
 
-// Addresses lists where the nodes other than self gossip.
-func Addresses(nodes []*corev1.Node, self string) (ips []netip.Addr) {
+// Addresses lists where nodes gossip.
+func Addresses(nodes []*corev1.Node) (ips []netip.Addr) {
 	for _, node := range nodes {
 		for _, a := range node.Status.Addresses {
-			if ip, err := netip.ParseAddr(a.Address); err == nil && ip.Is4() && a.Type == corev1.NodeInternalIP && node.Name != self {
+			if ip, err := netip.ParseAddr(a.Address); err == nil && ip.Is4() && a.Type == corev1.NodeInternalIP {
 				ips = append(ips, ip)
 			}
 		}

@@ -81,8 +81,7 @@ func (b *Board) Report(name string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 
-	var problem *Problem
-	known := errors.As(err, &problem)
+	known := errors.As(err, new(*Problem)) && !errors.As(err, new(passing))
 	state := Failed
 	switch {
 	case err == nil:
@@ -106,7 +105,7 @@ func (b *Board) Report(name string, err error) {
 		return
 	}
 	e.Cause, e.Fix = Explain(err)
-	if state == Failed && !known {
+	if state == Failed && e.Fix == "" {
 		e.Fix = "if it lasts, restart Skerry with --debug and read the log"
 	}
 	// An unexplained error is logged once, because its text may vary endlessly.

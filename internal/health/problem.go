@@ -64,3 +64,11 @@ func WarnIfLasting(report func(error)) func(error) {
 		}
 	}
 }
+
+// Passing marks err as one that may well be over soon, and is not worth
+// logging yet, although it has a fix.
+func Passing(err error) error { return passing{err} }
+
+type passing struct{ error }
+
+func (p passing) Unwrap() error { return p.error }

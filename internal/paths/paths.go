@@ -15,6 +15,7 @@ const (
 	Run              = "/run/skerry"
 	RunLock          = Run + "/lock"
 	RunSettings      = Run + "/settings.json"
+	LocalKubeconfig  = Run + "/agent/local.kubeconfig"
 	NodeSocket       = Run + "/node.sock"
 	ControlSocket    = Run + "/control.sock"
 	DatastoreSocket  = Run + "/datastore.sock"

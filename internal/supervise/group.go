@@ -26,6 +26,8 @@ type Component struct {
 	Run func(ctx context.Context, report func(error)) error
 	// Check, if set, is polled to learn whether the component works.
 	Check func(ctx context.Context) error
+	// Optional lets the group be ready while this component does not work.
+	Optional bool
 	// Routes, if set, adds to the process's local socket.
 	Routes func(*http.ServeMux)
 }
@@ -65,7 +67,7 @@ func NewGroup(components ...Component) *Group {
 }
 
 // Run runs the group until ctx ends or a component returns, and calls ready
-// once all components have worked. It returns nil after a plain cancellation.
+// once all but the optional ones have worked. It returns nil after a plain cancellation.
 func (g *Group) Run(ctx context.Context, ready func()) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -100,7 +102,9 @@ func (g *Group) Run(ctx context.Context, ready func()) error {
 
 	var all []string
 	for _, m := range g.members {
-		all = append(all, m.Name)
+		if !m.Optional {
+			all = append(all, m.Name)
+		}
 	}
 	if g.await(ctx, all) {
 		ready()

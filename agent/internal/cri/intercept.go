@@ -12,20 +12,25 @@ import (
 // Pods with the same value of this annotation share a shim.
 const shimGroupAnnotation = "io.containerd.runc.v2.group"
 
-// Interceptor changes two of the kubelet's calls.
+// Interceptor changes a few of the kubelet's calls.
 type Interceptor struct {
 	// ShimGroup names the shim that pods share. Empty gives each its own.
 	ShimGroup string
 	// Pull replaces containerd's pull, which cannot rewrite names for a mirror.
-	Pull func(ctx context.Context, ref string, auth *runtimeapi.AuthConfig) (imageID string, err error)
+	Pull func(context.Context, *runtimeapi.PullImageRequest) (imageID string, err error)
+	// Commit puts on disk what the node knows, before a container starts or
+	// stops because of it. So a power cut never undoes either.
+	Commit func()
 }
 
 // Intercept is a grpc.UnaryServerInterceptor.
 func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	switch r := request.(type) {
 	case *runtimeapi.PullImageRequest:
-		id, err := i.Pull(ctx, r.GetImage().GetImage(), r.GetAuth())
+		id, err := i.Pull(ctx, r)
 		return &runtimeapi.PullImageResponse{ImageRef: id}, err
+	case *runtimeapi.StartContainerRequest, *runtimeapi.StopContainerRequest:
+		i.Commit()
 	case *runtimeapi.RunPodSandboxRequest:
 		if config := r.GetConfig(); config != nil {
 			// A pod may not pick its own group.

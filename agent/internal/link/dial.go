@@ -58,14 +58,27 @@ func tlsConfig(ca []byte, proof *tls.Certificate) (*tls.Config, error) {
 	}, nil
 }
 
-// dialTLS never uses a proxy: the environment's is for image pulls.
-func dialTLS(ctx context.Context, server string, config *tls.Config, protocol string) (*tls.Conn, error) {
-	plain, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", server)
+// route is a way to a server.
+type route struct {
+	server string // host:port
+	via    string // the peer that relays, if any
+	dial   func(context.Context) (net.Conn, error)
+}
+
+// direct never uses a proxy: the environment's is for image pulls.
+func direct(server string) route {
+	return route{server: server, dial: func(ctx context.Context) (net.Conn, error) {
+		return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", server)
+	}}
+}
+
+func (r route) dialTLS(ctx context.Context, config *tls.Config, protocol string) (*tls.Conn, error) {
+	plain, err := r.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	config = config.Clone()
-	config.ServerName, _, _ = net.SplitHostPort(server)
+	config.ServerName, _, _ = net.SplitHostPort(r.server)
 	config.NextProtos = []string{protocol}
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
@@ -81,21 +94,21 @@ func dialTLS(ctx context.Context, server string, config *tls.Config, protocol st
 // into a tunnel.
 type conversation struct {
 	*tls.Conn
+	route
 	reader *bufio.Reader
-	server string
 }
 
-func converse(ctx context.Context, server string, config *tls.Config) (*conversation, error) {
-	conn, err := dialTLS(ctx, server, config, "http/1.1")
+func (r route) converse(ctx context.Context, config *tls.Config) (*conversation, error) {
+	conn, err := r.dialTLS(ctx, config, "http/1.1")
 	if err != nil {
 		return nil, err
 	}
-	return &conversation{Conn: conn, reader: bufio.NewReader(conn), server: server}, nil
+	return &conversation{Conn: conn, reader: bufio.NewReader(conn), route: r}, nil
 }
 
-// ask GETs route, or POSTs body to it, and returns the answer or a *wire.Refusal.
-func (c *conversation) ask(ctx context.Context, route string, body any, with *token.Token) ([]byte, error) {
-	req, err := c.newRequest(ctx, route, body, with)
+// ask GETs path, or POSTs body to it, and returns the answer or a *wire.Refusal.
+func (c *conversation) ask(ctx context.Context, path string, body any, with *token.Token) ([]byte, error) {
+	req, err := c.newRequest(ctx, path, body, with)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +145,7 @@ func (c *conversation) ask(ctx context.Context, route string, body any, with *to
 	return nil, &refusal
 }
 
-func (c *conversation) newRequest(ctx context.Context, route string, body any, with *token.Token) (*http.Request, error) {
+func (c *conversation) newRequest(ctx context.Context, path string, body any, with *token.Token) (*http.Request, error) {
 	method, text := http.MethodGet, []byte(nil)
 	if body != nil {
 		var err error
@@ -141,7 +154,7 @@ func (c *conversation) newRequest(ctx context.Context, route string, body any, w
 		}
 		method = http.MethodPost
 	}
-	req, err := http.NewRequestWithContext(ctx, method, "https://"+wire.ServerName+route, bytes.NewReader(text))
+	req, err := http.NewRequestWithContext(ctx, method, "https://"+wire.ServerName+path, bytes.NewReader(text))
 	if err != nil {
 		return nil, err
 	}
@@ -164,8 +177,8 @@ func (c *conversation) issuer(with *token.Token) wire.Issuer {
 	}
 }
 
-func askJSON[T any](ctx context.Context, c *conversation, route string, body any, with *token.Token) (*T, error) {
-	text, err := c.ask(ctx, route, body, with)
+func askJSON[T any](ctx context.Context, c *conversation, path string, body any, with *token.Token) (*T, error) {
+	text, err := c.ask(ctx, path, body, with)
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func Join(ctx context.Context, o Options, report func(error)) (*wire.ClusterInfo
 }
 
 func newBackoff() supervise.Backoff {
-	return supervise.Backoff{Min: 200 * time.Millisecond, Max: 4 * time.Second}
+	return supervise.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second}
 }
 
 func (o Options) joinOnce(ctx context.Context) (*wire.ClusterInfo, error) {
@@ -51,7 +51,7 @@ func (o Options) joinOnce(ctx context.Context) (*wire.ClusterInfo, error) {
 	if err != nil {
 		return nil, supervise.BadSettings(err)
 	}
-	c, err := converse(ctx, o.Server, config)
+	c, err := direct(o.Server).converse(ctx, config)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func (o Options) fetchCA(ctx context.Context) ([]byte, error) {
 	if o.Token == nil {
 		return nil, supervise.BadSettings(health.Problemf("give it --token, from server/token in the server's data directory", "this node has not joined a cluster"))
 	}
-	c, err := converse(ctx, o.Server, &tls.Config{InsecureSkipVerify: true})
+	c, err := direct(o.Server).converse(ctx, &tls.Config{InsecureSkipVerify: true})
 	if err != nil {
 		return nil, err
 	}

@@ -6,13 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"slices"
+	"net"
 	"sync"
 	"time"
 
 	"skerry/agent/internal/identity"
 	"skerry/internal/health"
+	"skerry/internal/log"
 	"skerry/internal/supervise"
 	"skerry/internal/token"
 	"skerry/internal/tunnel"
@@ -32,6 +32,10 @@ type Options struct {
 type Hooks struct {
 	// Servers lists the addresses to try, best first.
 	Servers func() []string
+	// Relays lists the peers to try after those.
+	Relays func() []Relay
+	// Failed is called after each attempt that fails.
+	Failed func(revoked bool)
 	// Learn receives what a server says on each connect. An error ends Run.
 	Learn func(server string, info *wire.ClusterInfo) error
 	// Changed is called when the link comes up or goes down.
@@ -44,14 +48,25 @@ type Hooks struct {
 	Self string
 }
 
+// Relay is a peer that may have a link to lend.
+type Relay struct {
+	Name string
+	Dial func(context.Context) (net.Conn, error)
+}
+
 // Status is the state of the link.
 type Status struct {
 	Connected bool `json:"connected"`
 	// Server is the one in use, or else the last.
-	Server string    `json:"server"`
-	Since  time.Time `json:"since"`
-	Cause  string    `json:"cause,omitempty"`
+	Server string `json:"server"`
+	// Via is the peer that relays, if one does.
+	Via   string    `json:"via,omitempty"`
+	Since time.Time `json:"since"`
+	Cause string    `json:"cause,omitempty"`
 }
+
+// Direct reports whether the node reaches a server by itself.
+func (s Status) Direct() bool { return s.Connected && s.Via == "" }
 
 // Link is a node's connection to its server.
 type Link struct {
@@ -101,6 +116,10 @@ const (
 	// quiet is how long the link may be down unremarked: a server's restart.
 	quiet        = 10 * time.Second
 	afterRefusal = 30 * time.Second
+
+	headStart     = 200 * time.Millisecond
+	relayHandicap = time.Second
+	retryDirect   = 5 * time.Second
 )
 
 // Run keeps the link up until ctx ends.
@@ -123,10 +142,11 @@ func (l *Link) Run(ctx context.Context, report func(error)) error {
 			backoff.Reset()
 		}
 		status, delay := l.set(nil, err), backoff.Next()
+		l.hooks.Failed(refused(err, wire.Revoked))
 		if errors.As(err, new(*wire.Refusal)) && !refused(err, wire.Busy) {
 			delay = afterRefusal
 		} else if time.Since(status.Since) < quiet {
-			err = errors.New(status.Cause) // with no fix, it is not logged yet
+			err = health.Passing(err)
 		}
 		report(err)
 		select {
@@ -163,10 +183,14 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	l.set(newSession(ctx, c.server, config), nil)
+	if c.via != "" {
+		log.Infof("Reaching the server through node %s", c.via)
+		go l.awaitDirect(ctx, config, end)
+	}
+	l.set(newSession(ctx, c.route, info.Epoch, config), nil)
 	up()
 	err = tunnel.Serve(ctx, tunnel.Conn{Conn: c.Conn, Reader: c.reader}, l.hooks.Self)
-	return fmt.Errorf("%w: %w", errLost, err)
+	return health.Problemf("none is needed if it comes back; this node keeps trying", "%w: %w", errLost, err)
 }
 
 func (l *Link) renew(ctx context.Context, c *conversation) (*tls.Config, error) {
@@ -181,44 +205,59 @@ func (l *Link) renew(ctx context.Context, c *conversation) (*tls.Config, error) 
 	return l.tlsConfig(ca)
 }
 
-// race dials every known server, each a moment after the one before, and
-// keeps the first that proves to be ours.
+// race dials every known server and then the relays, each a moment after the
+// one before, and keeps the first that proves to be our server.
 func (l *Link) race(ctx context.Context) (*conversation, *tls.Config, error) {
-	const headStart = 300 * time.Millisecond
 	ca, _ := l.Identity.TrustedCA()
 	config, err := l.tlsConfig(ca)
 	if err != nil {
 		return nil, nil, health.Problemf("restart Skerry with a token", "the node's identity in %s is damaged: %w", l.Identity, err)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	servers := l.hooks.Servers()
-	errs := make([]error, len(servers))
-	won := make(chan *conversation, 1)
-	var wg sync.WaitGroup
-	for i, server := range servers {
-		wg.Go(func() {
-			if !supervise.Sleep(ctx, time.Duration(i)*headStart) {
-				errs[i] = ctx.Err()
-				return
-			}
-			var c *conversation
-			if c, errs[i] = converse(ctx, server, config); errs[i] != nil {
-				return
-			}
-			select {
-			case won <- c:
-				cancel()
-			default:
-				c.NetConn().Close()
-			}
-		})
+	routes := l.directRoutes()
+	server := routes[0].server
+	for _, relay := range l.hooks.Relays() {
+		routes = append(routes, route{server: server, via: relay.Name, dial: func(ctx context.Context) (net.Conn, error) {
+			supervise.Sleep(ctx, relayHandicap)
+			return relay.Dial(ctx)
+		}})
 	}
-	wg.Wait()
-	if slices.Contains(errs, nil) {
-		return <-won, config, nil
+	c, err := first(ctx, routes, config)
+	if err != nil {
+		return nil, nil, explain(server, err)
 	}
-	return nil, nil, explain(servers[0], errs[0])
+	return c, config, nil
+}
+
+func (l *Link) directRoutes() (routes []route) {
+	for _, server := range l.hooks.Servers() {
+		routes = append(routes, direct(server))
+	}
+	return routes
+}
+
+func first(ctx context.Context, routes []route, config *tls.Config) (*conversation, error) {
+	var attempts []func(context.Context) (*conversation, error)
+	for _, r := range routes {
+		attempts = append(attempts, func(ctx context.Context) (*conversation, error) { return r.converse(ctx, config) })
+	}
+	return supervise.Race(ctx, headStart, attempts)
+}
+
+// awaitDirect ends a relayed session once the direct path has worked twice
+// running, so that a flapping path does not keep ending a good session.
+func (l *Link) awaitDirect(ctx context.Context, config *tls.Config, end func()) {
+	for good := 0; supervise.Sleep(ctx, retryDirect); {
+		c, err := first(ctx, l.directRoutes(), config)
+		if err != nil {
+			good = 0
+			continue
+		}
+		c.Close()
+		if good++; good == 2 {
+			log.Infof("The server is in direct reach again")
+			end()
+		}
+	}
 }
 
 // set records a new session, or why there is none.
@@ -227,9 +266,10 @@ func (l *Link) set(session *Session, cause error) Status {
 	changed := l.status.Connected != (session != nil)
 	l.session, l.status.Connected, l.status.Cause = session, session != nil, ""
 	if session != nil {
-		l.status.Server = session.Server
+		l.status.Server, l.status.Via = session.server, session.via
 		close(l.up)
 	} else {
+		l.status.Via = ""
 		l.status.Cause, _ = health.Explain(cause)
 		if changed {
 			l.up = make(chan struct{})

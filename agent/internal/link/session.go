@@ -14,20 +14,21 @@ import (
 
 // Session is one spell of being connected.
 type Session struct {
-	Server    string
+	route
+	epoch     string
 	ctx       context.Context
 	transport *http2.Transport
 }
 
 // newSession carries API requests on a connection apart from the tunnel's, so
 // that a bulk of logs delays no heartbeat.
-func newSession(ctx context.Context, server string, config *tls.Config) *Session {
-	return &Session{Server: server, ctx: ctx, transport: &http2.Transport{
+func newSession(ctx context.Context, by route, epoch string, config *tls.Config) *Session {
+	return &Session{route: by, epoch: epoch, ctx: ctx, transport: &http2.Transport{
 		// Heartbeats keep the connection busier than this.
 		ReadIdleTimeout: 15 * time.Second,
 		PingTimeout:     10 * time.Second,
 		DialTLSContext: func(context.Context, string, string, *tls.Config) (net.Conn, error) {
-			conn, err := dialTLS(ctx, server, config, http2.NextProtoTLS)
+			conn, err := by.dialTLS(ctx, config, http2.NextProtoTLS)
 			if err != nil {
 				return nil, err
 			}
@@ -39,6 +40,9 @@ func newSession(ctx context.Context, server string, config *tls.Config) *Session
 
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.ctx.Done() }
+
+// Epoch is the server's wire.ClusterInfo.Epoch.
+func (s *Session) Epoch() string { return s.epoch }
 
 // RoundTrip sends an API request as the node.
 func (s *Session) RoundTrip(req *http.Request) (*http.Response, error) {

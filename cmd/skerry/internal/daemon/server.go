@@ -52,7 +52,8 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 	}
 	for i := range node {
 		if node[i].Name == "link" {
-			node[i].After = []string{ControlCommand} // it would only be backing off
+			// Until then it would only be backing off; and a server is not ready without it.
+			node[i].After, node[i].Optional = []string{ControlCommand}, false
 		}
 	}
 	return slices.Insert(node, 0, controlChild(control)), nil

@@ -1,0 +1,131 @@
+package hub
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+)
+
+// podMemory is what the hub keeps for a pod, as long as the pod exists.
+type podMemory struct {
+	// tokens are replaced but never dropped: an expired one still lets the pod start.
+	tokens map[string]object
+	// images maps each pulled name to the image's id.
+	images map[string]string
+	// status is the kubelet's latest, while the server does not have it.
+	status *corev1.PodStatus
+	// pushedAs is the version under which the server took that status, if it has.
+	pushedAs uint64
+	// Whether the kubelet has looked at the pod since it started, and whether
+	// it has reported on it since the link came up.
+	confirmed, reportedOnline bool
+}
+
+func (h *Hub) memoryOf(uid types.UID) *podMemory {
+	if h.perPod[uid] == nil {
+		h.perPod[uid] = &podMemory{tokens: map[string]object{}, images: map[string]string{}}
+	}
+	return h.perPod[uid]
+}
+
+func isReady(o object) bool {
+	pod, ok := o.(*corev1.Pod)
+	return ok && pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func finished(status *corev1.PodStatus) bool {
+	return status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed
+}
+
+// Pods lists the node's pods, with the kubelet's latest status.
+func (h *Hub) Pods() (pods []*corev1.Pod) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(h.pods.shown)) {
+		pods = append(pods, h.pods.shown[name].(*corev1.Pod))
+	}
+	return pods
+}
+
+// ReadyPods lists those of Pods that take traffic.
+func (h *Hub) ReadyPods() (uids []types.UID) {
+	for _, pod := range h.Pods() {
+		if isReady(pod) {
+			uids = append(uids, pod.UID)
+		}
+	}
+	return uids
+}
+
+// RecordImage notes which image a pod got for a name.
+func (h *Hub) RecordImage(pod types.UID, name, id string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if images := h.memoryOf(pod).images; images[name] != id {
+		images[name] = id
+		h.changed()
+	}
+}
+
+// RecordedImage returns what RecordImage noted, or nothing.
+func (h *Hub) RecordedImage(pod types.UID, name string) (id string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.memoryOf(pod).images[name]
+}
+
+func (h *Hub) tokenExchange(account Ref, body []byte) exchange {
+	decoded, _ := decode(body)
+	asked, ok := decoded.(*authenticationv1.TokenRequest)
+	if !ok || asked.Spec.BoundObjectRef == nil {
+		return exchange{}
+	}
+	pod := asked.Spec.BoundObjectRef.UID
+	key := fmt.Sprintf("%s %q %d", account.Name, asked.Spec.Audiences, ptr.Deref(asked.Spec.ExpirationSeconds, 0))
+	return exchange{
+		instead: func() *reply {
+			if token := h.memoryOf(pod).tokens[key]; token != nil {
+				return replyWith(http.StatusCreated, token)
+			}
+			return nil
+		},
+		keep: func(token object) {
+			if token != nil {
+				h.memoryOf(pod).tokens[key] = token
+				h.changed()
+			}
+		},
+	}
+}
+
+// remount has the kubelet refresh the volumes of the pods that use ref. It
+// would otherwise take up to 90 s, unless it sees a pod change; so it is shown
+// a change, and at once the pod as it was.
+func (h *Hub) remount(ref Ref) {
+	const headStart = 300 * time.Millisecond // for the kubelet's own copy of ref
+	time.AfterFunc(headStart, func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		for _, shown := range h.pods.shown {
+			if !slices.Contains(h.Uses(shown), ref) {
+				continue
+			}
+			touched := clone(shown.(*corev1.Pod))
+			metav1.SetMetaDataAnnotation(&touched.ObjectMeta, "skerry.internal/refresh", "true")
+			for w := range h.pods.watchers {
+				w.notify(shown, touched)
+				w.notify(touched, shown)
+			}
+		}
+	})
+}

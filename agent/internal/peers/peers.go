@@ -1,0 +1,74 @@
+// Package peers is what nodes do for each other when a server is out of reach:
+// they tell which of their pods are ready, and lend their link. Both sides of
+// every connection prove to be nodes of this cluster.
+package peers
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/netip"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/cert"
+
+	"skerry/agent/internal/identity"
+	"skerry/internal/certs"
+	"skerry/internal/wire"
+)
+
+const (
+	readyRoute = "/v1/ready"
+	relayRoute = "/v1/relay"
+)
+
+// Peers is this node's side of it.
+type Peers struct {
+	Identity identity.Dir
+	// Member reports whether the cluster has a Node, as far as this one knows.
+	Member func(name string) bool
+}
+
+// nodeOf returns the node that the other side of a connection has proved to be.
+func (p Peers) nodeOf(state tls.ConnectionState, caFile string, usage x509.ExtKeyUsage) (string, error) {
+	roots, err := cert.NewPool(caFile)
+	if err != nil {
+		return "", err
+	}
+	leaf := state.PeerCertificates[0]
+	// Nodes with no server cannot renew, so an expired certificate is judged as
+	// on its last day. That its Node still exists stands in for the date.
+	at := time.Now()
+	if at.After(leaf.NotAfter) {
+		at = leaf.NotAfter
+	}
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}}); err != nil {
+		return "", err
+	}
+	name, ok := strings.CutPrefix(leaf.Subject.CommonName, wire.NodeUser(""))
+	if !ok || !p.Member(name) {
+		return "", errors.New("not a node of this cluster")
+	}
+	return name, nil
+}
+
+func load(files certs.Pair) (*tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(files.Cert(), files.Key())
+	return &pair, err
+}
+
+// addresses lists where a node may answer: at its own address, and inside the
+// pod network, which firewalls must let through anyway.
+func addresses(node *corev1.Node) (list []netip.AddrPort) {
+	for _, a := range node.Status.Addresses {
+		if ip, err := netip.ParseAddr(a.Address); err == nil && ip.Is4() && a.Type == corev1.NodeInternalIP {
+			list = append(list, netip.AddrPortFrom(ip, wire.PeerPort))
+		}
+	}
+	if subnet, err := netip.ParsePrefix(node.Spec.PodCIDR); err == nil {
+		list = append(list, netip.AddrPortFrom(subnet.Addr().Next(), wire.PeerPort))
+	}
+	return list
+}
