@@ -33,7 +33,7 @@ func (m method) measureAgents(ctx context.Context, binary string) (figures []fig
 		if err := f.startServer(ctx); err != nil {
 			return err
 		}
-		for _, stage := range []func(context.Context) ([]figure, error){f.join, f.idle} {
+		for _, stage := range []func(context.Context) ([]figure, error){f.join, f.idle, f.reconnect, f.bootOffline} {
 			more, err := stage(ctx)
 			if err != nil {
 				return err

@@ -59,7 +59,8 @@ func (d stockDir) install(ctx context.Context, h *host) error {
 	for path, text := range stockFiles {
 		err = errors.Join(err, h.writeFile(path, text))
 	}
-	for _, link := range []string{"/usr/local/bin/runc", "/usr/local/bin/containerd-shim-runc-v2", "/opt/cni/bin/bridge", "/opt/cni/bin/host-local"} {
+	err = errors.Join(err, os.Symlink(d.bin("host-local"), h.Path("/opt/cni/bin/host-local")))
+	for _, link := range []string{"/usr/local/bin/runc", "/usr/local/bin/containerd-shim-runc-v2", "/opt/cni/bin/bridge"} {
 		err = errors.Join(err, os.RemoveAll(h.Path(link)), os.Symlink(filepath.Join(payload(), filepath.Base(link)), h.Path(link)))
 	}
 	if err != nil {
