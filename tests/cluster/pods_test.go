@@ -23,6 +23,7 @@ func TestPods(t *testing.T) {
 		{"limits", checkLimits},
 		{"seccomp", checkSeccomp},
 		{"one shim", checkSharedShim},
+		{"container metrics", checkContainerMetrics},
 	})
 }
 
@@ -189,5 +190,16 @@ func expectShims(t *testing.T, c *harness.Cluster, want int) {
 			return fmt.Errorf("found %v", shims)
 		}
 		return nil
+	})
+}
+
+func checkContainerMetrics(t *testing.T, c *harness.Cluster) {
+	c.RunPod(t, harness.Pod("measured", "serve"))
+	harness.Eventually(t, "cAdvisor to name the pod", func() error {
+		metrics, err := c.TryKubectl("", "get", "--raw", "/api/v1/nodes/server/proxy/metrics/cadvisor")
+		if err == nil && !strings.Contains(metrics, `pod="measured"`) {
+			err = errors.New("no metric has its name")
+		}
+		return err
 	})
 }
