@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"crypto/rand"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -74,6 +76,13 @@ func (s *fakeServer) state(resource string) (objects map[string]object, version 
 
 func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	resource := path.Base(r.URL.Path)
+	if resource == "token" {
+		// Each is new, and has already expired.
+		token := &authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{Token: rand.Text(), ExpirationTimestamp: metav1.Unix(1, 0)}}
+		_ = setKind(token)
+		replyWith(http.StatusCreated, token).write(w)
+		return
+	}
 	if r.FormValue("watch") == "" {
 		list := map[string]runtime.Object{"pods": &corev1.PodList{}, "nodes": &corev1.NodeList{}, "services": &corev1.ServiceList{}, "secrets": &corev1.SecretList{}}[resource]
 		objects, version := s.state(resource)

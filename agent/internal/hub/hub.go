@@ -126,6 +126,9 @@ func (h *Hub) setSession(session Session) {
 	for _, memory := range h.perPod {
 		memory.reportedOnline = false
 	}
+	if session != nil {
+		h.renewTokens()
+	}
 	h.mu.Unlock()
 	h.refresh()
 	h.push.Fire()

@@ -18,6 +18,8 @@ import (
 type podMemory struct {
 	// tokens are replaced but never dropped: an expired one still lets the pod start.
 	tokens map[string]object
+	// reusedToken is whether the kubelet got one of those when it asked for a new one.
+	reusedToken bool
 	// images maps each pulled name to the image's id.
 	images map[string]string
 	// status is the kubelet's latest, while the server does not have it.
@@ -95,6 +97,7 @@ func (h *Hub) tokenExchange(account Ref, body []byte) exchange {
 	return exchange{
 		instead: func() *reply {
 			if token := h.memoryOf(pod).tokens[key]; token != nil {
+				h.memoryOf(pod).reusedToken = true
 				return replyWith(http.StatusCreated, token)
 			}
 			return nil
@@ -108,24 +111,39 @@ func (h *Hub) tokenExchange(account Ref, body []byte) exchange {
 	}
 }
 
-// remount has the kubelet refresh the volumes of the pods that use ref. It
-// would otherwise take up to 90 s, unless it sees a pod change; so it is shown
-// a change, and at once the pod as it was.
+// renewTokens has the kubelet look again at the tokens that may have expired
+// while the server was away.
+func (h *Hub) renewTokens() {
+	for _, pod := range h.pods.shown {
+		if memory := h.memoryOf(pod.GetUID()); memory.reusedToken {
+			memory.reusedToken = false
+			h.touch(pod)
+		}
+	}
+}
+
+// remount has the kubelet refresh the volumes of the pods that use ref.
 func (h *Hub) remount(ref Ref) {
 	const headStart = 300 * time.Millisecond // for the kubelet's own copy of ref
 	time.AfterFunc(headStart, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		for _, shown := range h.pods.shown {
-			if !slices.Contains(h.Uses(shown), ref) {
-				continue
-			}
-			touched := clone(shown.(*corev1.Pod))
-			metav1.SetMetaDataAnnotation(&touched.ObjectMeta, "skerry.internal/refresh", "true")
-			for w := range h.pods.watchers {
-				w.notify(shown, touched)
-				w.notify(touched, shown)
+		for _, pod := range h.pods.shown {
+			if slices.Contains(h.Uses(pod), ref) {
+				h.touch(pod)
 			}
 		}
 	})
+}
+
+// touch has the kubelet refresh a pod's volumes. It would take up to 90 s,
+// unless it sees the pod change; so it is shown a change, and at once the pod
+// as it was.
+func (h *Hub) touch(pod object) {
+	touched := clone(pod.(*corev1.Pod))
+	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, "skerry.internal/refresh", "true")
+	for w := range h.pods.watchers {
+		w.notify(pod, touched)
+		w.notify(touched, pod)
+	}
 }
