@@ -111,7 +111,9 @@ type Component struct{ Name, State, Cause, Fix string }
 type Link struct {
 	Connected     bool
 	Server, Cause string
-	Since         time.Time
+	// Via is the peer that relays, if one does.
+	Via   string
+	Since time.Time
 }
 
 // Peer is another node, as gossip knows it.
