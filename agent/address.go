@@ -14,11 +14,23 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"skerry/embed/upstream"
+	"skerry/internal/config"
 	"skerry/internal/health"
 	"skerry/internal/supervise"
 	"skerry/internal/wire"
 	"skerry/netplugin"
 )
+
+// NodeIPs picks the node's addresses. A node that has run before starts its
+// pods even if the address or interface in its settings is missing.
+func NodeIPs(s *config.Settings, current []netip.Addr) ([]netip.Addr, error) {
+	dualStack := len(s.Cluster.PodCIDRs) > 1
+	ips, err := netplugin.NodeIPs(s.Node, dualStack, current)
+	if _, ranBefore := Joined(s.DataDir); err != nil && ranBefore {
+		return netplugin.FallbackIPs(dualStack), nil // FollowAddress tells why
+	}
+	return ips, err
+}
 
 // FollowAddress asks for a fresh start once the host has another address.
 // Certificates and components all take theirs as they start.

@@ -98,17 +98,26 @@ func (n *node) prepareHost(ctx context.Context) (err error) {
 
 // publishSettings keeps on the Node the settings that the kubelet does not know of.
 func (n *node) publishSettings(ctx context.Context, report func(error)) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	wake := supervise.NewTrigger()
 	if _, err := n.nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { wake.Fire() }, UpdateFunc: func(any, any) { wake.Fire() },
+		DeleteFunc: func(gone any) {
+			// A kubelet registers only as it starts.
+			if name, _ := cache.DeletionHandlingMetaNamespaceKeyFunc(gone); name == n.Node.Name {
+				stop(supervise.Restart(errors.New("this Node was deleted")))
+			}
+		},
 	}); err != nil {
 		return err
 	}
-	return supervise.Reconcile(ctx, wake, time.Hour, report, func(ctx context.Context) error {
+	err := supervise.Reconcile(ctx, wake, time.Hour, report, func(ctx context.Context) error {
 		self, err := n.nodes.Lister().Get(n.Node.Name)
 		if err != nil {
 			return errors.New("the node has not registered yet")
 		}
 		return errors.Join(n.publishAddresses(ctx, self), n.publishGrace(ctx, self))
 	})
+	return errors.Join(err, context.Cause(ctx))
 }

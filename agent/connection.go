@@ -65,9 +65,13 @@ func (n *node) connect(ctx context.Context) (err error) {
 		self = n.NodeIPs[0]
 	}
 	n.pool = gossip.New(n.gossipLocal, func() { n.link.Wake() })
+	var outageFile string
+	if n.Issue == nil { // a server's link is down at every start
+		outageFile = n.DataDir.Join("agent", "offline-since")
+	}
 	n.link = link.New(to, link.Hooks{
 		Servers: n.servers, Relays: n.relays, Failed: n.linkFailed, Learn: n.learn, Changed: n.pool.Wake,
-		Stale: stale, Issue: n.Issue, Self: self.String(),
+		Stale: stale, Issue: n.Issue, Self: self.String(), OutageFile: outageFile,
 	})
 	if err := n.openHub(); err != nil {
 		return err

@@ -45,10 +45,11 @@ func (n *node) openHub() error {
 	if err != nil {
 		return err
 	}
+	_, neverRan := os.Stat(paths.RunSettings)
 	var damage error
 	n.hub, damage = hub.New(hub.Options{
 		Node: n.Node.Name, Owner: fmt.Sprintf("%s %x", n.Node.Name, sha256.Sum256(key)),
-		Dir: sealed.Dir(n.DataDir.Join("agent", "cache")), SecretsOnDisk: !n.Node.DisableSecretCache,
+		Dir: sealed.Dir(n.DataDir.Join("agent", "cache")), SecretsOnDisk: !n.Node.DisableSecretCache, Booted: neverRan != nil,
 		Connect: func(ctx context.Context) (hub.Session, error) { return n.link.Await(ctx) },
 		Uses: func(o apiruntime.Object) (refs []hub.Ref) {
 			kubelet.VisitUses(o, func(resource, namespace, name string) {

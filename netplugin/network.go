@@ -144,7 +144,7 @@ func (n *network) uplink() (flannel.Uplink, error) {
 		return flannel.Uplink{}, err
 	}
 	ips := n.NodeIPs
-	if n.Node.Interface != "" {
+	if n.Node.Interface != "" && !IsFallback(ips[0]) {
 		if ips, err = chooseIPs(addresses, config.Node{Interface: n.Node.Interface}, len(ips) > 1, ips); err != nil {
 			return flannel.Uplink{}, err
 		}

@@ -28,6 +28,15 @@ func IsFallback(ip netip.Addr) bool {
 	return ip.String() == fallbackIPv4 || ip.String() == fallbackIPv6
 }
 
+// FallbackIPs returns the addresses of a node with no uplink.
+func FallbackIPs(dualStack bool) []netip.Addr {
+	ips := []netip.Addr{netip.MustParseAddr(fallbackIPv4)}
+	if dualStack {
+		ips = append(ips, netip.MustParseAddr(fallbackIPv6))
+	}
+	return ips
+}
+
 // address is one that a node could go by.
 type address struct {
 	ip   netip.Addr
@@ -50,13 +59,8 @@ func NodeIPs(node config.Node, dualStack bool, current []netip.Addr) ([]netip.Ad
 }
 
 func chooseIPs(addresses []address, node config.Node, dualStack bool, current []netip.Addr) ([]netip.Addr, error) {
-	fallbacks := []string{fallbackIPv4}
-	if dualStack {
-		fallbacks = append(fallbacks, fallbackIPv6)
-	}
 	var ips []netip.Addr
-	for _, text := range fallbacks {
-		ip := netip.MustParseAddr(text)
+	for _, ip := range FallbackIPs(dualStack) {
 		sameFamily := func(other netip.Addr) bool { return other.Is4() == ip.Is4() }
 		if i := slices.IndexFunc(node.IPs, sameFamily); i >= 0 {
 			ip = node.IPs[i]

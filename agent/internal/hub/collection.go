@@ -27,8 +27,10 @@ type collection struct {
 	failure   error
 
 	// shown is what clients see, and serial counts its changes.
-	shown    map[string]object
-	serial   int
+	shown  map[string]object
+	serial int
+	// withheld names the objects that clients are not told of yet.
+	withheld map[string]bool
 	watchers map[*watcher]bool
 	lastUsed time.Time
 }
@@ -39,7 +41,7 @@ func (h *Hub) collection(s source) *collection {
 	if c == nil {
 		c = &collection{
 			source: s, objects: map[string]object{}, listed: make(chan struct{}),
-			shown: map[string]object{}, serial: 1, watchers: map[*watcher]bool{},
+			shown: map[string]object{}, serial: 1, withheld: map[string]bool{}, watchers: map[*watcher]bool{},
 		}
 		var ctx context.Context
 		ctx, c.stop = context.WithCancel(h.ctx)
@@ -105,8 +107,8 @@ func (h *Hub) view(o object) object {
 	case *corev1.Pod:
 		return h.withLocalStatus(typed)
 	case *corev1.Node:
-		if h.localNode != nil && typed.Name == h.Node {
-			return h.localNode
+		if typed.Name == h.Node {
+			return h.ownNode(typed)
 		}
 	case *discoveryv1.EndpointSlice:
 		return h.withLocalReadiness(typed)
@@ -132,7 +134,9 @@ func (h *Hub) show(c *collection, name string) {
 	}
 	c.serial++
 	for w := range c.watchers {
-		w.notify(previous, next)
+		if !c.withheld[name] {
+			w.notify(previous, next)
+		}
 	}
 	if c == h.pods && (h.session == nil || h.catchingUp()) && isReady(previous) != isReady(next) {
 		h.showEndpoints()

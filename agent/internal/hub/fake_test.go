@@ -163,7 +163,7 @@ func (s *fakeServer) connect(ctx context.Context) (Session, error) {
 // boot starts a hub on a folder, and returns a real client of it.
 func boot(t *testing.T, s *fakeServer, dir string) (h *Hub, client kubernetes.Interface, stop func()) {
 	t.Helper()
-	h, err := New(Options{Node: "edge", Dir: sealed.Dir(dir), SecretsOnDisk: true, Connect: s.connect, Uses: func(o runtime.Object) (refs []Ref) {
+	h, err := New(Options{Node: "edge", Dir: sealed.Dir(dir), SecretsOnDisk: true, Booted: true, Connect: s.connect, Uses: func(o runtime.Object) (refs []Ref) {
 		for _, secret := range o.(*corev1.Pod).Spec.ImagePullSecrets {
 			refs = append(refs, Ref{"secrets", "default", secret.Name})
 		}

@@ -57,12 +57,38 @@ func (h *Hub) exchangeFor(info *request.RequestInfo, contentType string, body []
 			keep:  func(node object) { h.noteNodeReport(node, body) },
 		}
 	case "create csinodes", "update csinodes", "patch csinodes":
-		return exchange{keep: func(o object) { h.remember(Ref{ref.Resource, "", h.Node}, o) }}
+		return exchange{
+			// A driver that restarts takes itself out and puts itself back, which
+			// ends as the server has it. Waiting would block every other driver.
+			first: func() *reply {
+				if written, _ := decode(body); h.session == nil && info.Verb == "update" {
+					return found(written)
+				}
+				return nil
+			},
+			keep: func(o object) { h.remember(Ref{ref.Resource, "", h.Node}, o) },
+		}
+	case "create pods", "delete pods":
+		return exchange{first: h.refuseOffline}
 	}
 	if info.Verb == "get" && info.Subresource == "" && slices.Contains(rememberedResources(), info.Resource) {
-		return exchange{instead: func() *reply { return found(h.lookup(ref)) }, keep: func(o object) { h.remember(ref, o) }}
+		return exchange{keep: func(o object) { h.remember(ref, o) }, instead: func() *reply {
+			if known := found(h.lookup(ref)); known != nil || ref.Resource == "csinodes" {
+				return known
+			}
+			return h.refuseOffline()
+		}}
 	}
 	return exchange{}
+}
+
+// refuseOffline is for requests that the kubelet makes from a loop that serves
+// all pods. They must not wait, and it repeats them by itself.
+func (h *Hub) refuseOffline() *reply {
+	if h.session != nil {
+		return nil
+	}
+	return replyError(apierrors.NewServiceUnavailable("no server is in reach"))
 }
 
 // rememberedResources are those that a kubelet reads by name to start a pod.

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -41,6 +42,8 @@ type Options struct {
 	Dir   sealed.Dir
 	// SecretsOnDisk lets pods that use Secrets start offline after a reboot.
 	SecretsOnDisk bool
+	// Booted is whether no pod has run since the host booted.
+	Booted bool
 	// Connect waits for a session.
 	Connect func(context.Context) (Session, error)
 	// Uses lists what a node must read to use a pod, a claim or a volume.
@@ -72,6 +75,8 @@ type Hub struct {
 	perPod      map[types.UID]*podMemory
 	// localNode is the Node as the kubelet has reported it since the link went.
 	localNode object
+	// addresses are those of localNode, until the server has them too.
+	addresses []corev1.NodeAddress
 	// reportedNode is the Node as the kubelet last left it, here or on the server.
 	reportedNode object
 	peers        map[string][]types.UID
@@ -91,7 +96,14 @@ func New(o Options) (*Hub, error) {
 	defer h.mu.Unlock()
 	h.pods = h.collection(source{Version: "v1", Resource: "pods", Fields: "spec.nodeName=" + o.Node})
 	h.nodes = h.collection(source{Version: "v1", Resource: "nodes"})
-	return h, h.restore()
+	err := h.restore()
+	if o.Booted {
+		h.withholdDevicePods()
+	}
+	if !o.SecretsOnDisk {
+		o.Dir.DropDamaged()
+	}
+	return h, err
 }
 
 // StartOffline serves the cache as it is. Otherwise the hub first lists the
@@ -108,7 +120,7 @@ func (h *Hub) Run(ctx context.Context, report func(error)) error {
 }
 
 func (h *Hub) followLink(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		session, err := h.Connect(ctx)
 		if err != nil {
 			return
@@ -122,6 +134,7 @@ func (h *Hub) followLink(ctx context.Context) {
 
 func (h *Hub) setSession(session Session) {
 	h.mu.Lock()
+	h.keepLocalAddresses()
 	h.session, h.reconnected, h.localNode = session, time.Now(), nil
 	for _, memory := range h.perPod {
 		memory.reportedOnline = false
@@ -156,6 +169,7 @@ func (h *Hub) KubeletSeen() bool {
 func (h *Hub) Forget() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.Dir.DropDamaged()
 	for name := range h.pods.objects {
 		h.apply(h.pods, name, nil)
 	}

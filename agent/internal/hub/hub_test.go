@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"strconv"
@@ -8,6 +9,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -146,5 +150,59 @@ func TestHeartbeatsCauseNoWrite(t *testing.T) {
 	first, same, changed := savedAfter(2, corev1.ConditionTrue), savedAfter(3, corev1.ConditionTrue), savedAfter(4, corev1.ConditionFalse)
 	if !same.Saved.Equal(first.Saved) || changed.Saved.Equal(first.Saved) {
 		t.Errorf("saved at %v, %v and %v", first.Saved, same.Saved, changed.Saved)
+	}
+}
+
+func TestOfflineNoRequestHoldsUpAllPods(t *testing.T) {
+	_, client, _ := boot(t, newFakeServer(t), t.TempDir())
+	pods := client.CoreV1().Pods("default")
+	_, create := pods.Create(t.Context(), &corev1.Pod{}, metav1.CreateOptions{})
+	_, get := pods.Get(t.Context(), "mirror", metav1.GetOptions{})
+	_, claim := client.CoreV1().PersistentVolumeClaims("default").Get(t.Context(), "data", metav1.GetOptions{})
+	for i, err := range []error{create, get, claim, pods.Delete(t.Context(), "old", metav1.DeleteOptions{})} {
+		if !apierrors.IsServiceUnavailable(err) {
+			t.Errorf("request %d gave %v", i, err)
+		}
+	}
+	if _, err := client.StorageV1().CSINodes().Update(t.Context(), &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: "edge"}}, metav1.UpdateOptions{}); err != nil {
+		t.Errorf("updating the CSINode gave %v", err)
+	}
+}
+
+func TestAfterABootDevicePodsWaitAndNewAddressesStay(t *testing.T) {
+	server, dir := newFakeServer(t), t.TempDir()
+	gpu := corev1.ResourceRequirements{Limits: corev1.ResourceList{"example.com/gpu": resource.MustParse("1")}}
+	server.record("nodes", watch.Added, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "edge"}})
+	server.record("pods", watch.Added, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "vision", UID: "1"},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Resources: gpu}}},
+	})
+	server.setLink(true)
+	h, _, stop := boot(t, server, dir)
+	eventually(t, "the cache", func() bool { return h.Cache().Objects["pods"] == 1 && h.Cache().Objects["nodes"] == 1 })
+	server.setLink(false)
+	stop()
+
+	h, client, _ := boot(t, server, dir)
+	for allocatable := range 2 {
+		_, err := client.CoreV1().Nodes().PatchStatus(t.Context(), "edge", fmt.Appendf(nil, `{"status":{"allocatable":{"example.com/gpu":"%d"},
+			"addresses":[{"type":"InternalIP","address":"10.0.0.9"}],"conditions":[{"type":"Ready","lastHeartbeatTime":null}]}}`, allocatable))
+		must(t, err)
+		pods, err := client.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=edge"})
+		if must(t, err); len(pods.Items) != allocatable {
+			t.Errorf("with %d devices the kubelet sees %d pods", allocatable, len(pods.Items))
+		}
+	}
+
+	server.setLink(true)
+	eventually(t, "the link", func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		return h.session != nil
+	})
+	h.refresh()
+	nodes, err := client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+	if must(t, err); len(nodes.Items[0].Status.Addresses) != 1 {
+		t.Errorf("the Node went back to the addresses %v", nodes.Items[0].Status.Addresses)
 	}
 }

@@ -30,10 +30,37 @@ func (h *Hub) patchLocalNode(ref Ref, contentType string, patch []byte) *reply {
 	return replyWith(http.StatusOK, node)
 }
 
+// keepLocalAddresses holds on to addresses that changed while offline. Shown
+// the old ones again, kube-proxy would give up.
+func (h *Hub) keepLocalAddresses() {
+	if local, ok := h.localNode.(*corev1.Node); ok {
+		h.addresses = local.Status.Addresses
+	}
+}
+
+// ownNode is how clients see the node's own Node.
+func (h *Hub) ownNode(stored *corev1.Node) object {
+	if h.localNode != nil {
+		return h.localNode
+	}
+	if slices.Equal(h.addresses, stored.Status.Addresses) {
+		h.addresses = nil
+	}
+	if h.addresses != nil {
+		stored = clone(stored)
+		stored.Status.Addresses = h.addresses
+	}
+	return stored
+}
+
 // noteNodeReport tells the kubelet's patches from others' by their heartbeat.
-func (h *Hub) noteNodeReport(node object, patch []byte) {
-	if bytes.Contains(patch, []byte(`"lastHeartbeatTime"`)) {
+func (h *Hub) noteNodeReport(o object, patch []byte) {
+	if node, ok := o.(*corev1.Node); ok && bytes.Contains(patch, []byte(`"lastHeartbeatTime"`)) {
 		h.reportedNode = node
+		h.releaseDevicePods(func(name corev1.ResourceName) bool {
+			amount := node.Status.Allocatable[name]
+			return amount.IsZero()
+		})
 	}
 }
 
@@ -41,15 +68,9 @@ func (h *Hub) noteNodeReport(node object, patch []byte) {
 // has just come back in reach and has another. The kubelet would take 10 s to.
 func (h *Hub) pushNodeStatus(ctx context.Context) error {
 	h.mu.Lock()
-	session, due := h.session, h.catchingUp()
-	reported, hasReport := h.reportedNode.(*corev1.Node)
-	stored, exists := h.nodes.objects[h.Node].(*corev1.Node)
+	session, patch := h.session, h.nodeStatusPatch()
 	h.mu.Unlock()
-	if !due || !hasReport || !exists || stored.UID != reported.UID {
-		return nil
-	}
-	patch := statusPatch(stored, reported)
-	if patch == nil {
+	if session == nil || patch == nil {
 		return nil
 	}
 	client, err := restClient(session, "", "v1")
@@ -59,10 +80,35 @@ func (h *Hub) pushNodeStatus(ctx context.Context) error {
 	return client.Patch(types.StrategicMergePatchType).Resource("nodes").Name(h.Node).SubResource("status").Body(patch).Do(ctx).Error()
 }
 
-// statusPatch returns nil if the server knows the node's boot, and has not
-// lost track of it.
-func statusPatch(stored, reported *corev1.Node) []byte {
-	var conditions []corev1.NodeCondition
+// nodeStatusPatch returns nil if the server knows the node's boot and
+// addresses, and has not lost track of it.
+func (h *Hub) nodeStatusPatch() []byte {
+	stored, exists := h.nodes.objects[h.Node].(*corev1.Node)
+	status := map[string]any{}
+	if exists && h.addresses != nil {
+		list := []any{map[string]string{"$patch": "replace"}}
+		for _, address := range h.addresses {
+			list = append(list, address)
+		}
+		status["addresses"] = list
+	}
+	if reported, ok := h.reportedNode.(*corev1.Node); ok && exists && h.catchingUp() && stored.UID == reported.UID {
+		if conditions := lostConditions(stored, reported); len(conditions) > 0 {
+			status["conditions"] = conditions
+		}
+		if stored.Status.NodeInfo.BootID != reported.Status.NodeInfo.BootID {
+			status["nodeInfo"] = reported.Status.NodeInfo
+		}
+	}
+	if len(status) == 0 {
+		return nil
+	}
+	patch, _ := json.Marshal(map[string]any{"status": status}) // API types always marshal
+	return patch
+}
+
+// lostConditions returns the reported conditions that the server set to Unknown.
+func lostConditions(stored, reported *corev1.Node) (conditions []corev1.NodeCondition) {
 	for _, c := range reported.Status.Conditions {
 		if slices.ContainsFunc(stored.Status.Conditions, func(s corev1.NodeCondition) bool {
 			return s.Type == c.Type && s.Reason == "NodeStatusUnknown" && s.Status != c.Status
@@ -71,12 +117,5 @@ func statusPatch(stored, reported *corev1.Node) []byte {
 			conditions = append(conditions, c)
 		}
 	}
-	status := map[string]any{"nodeInfo": reported.Status.NodeInfo}
-	if len(conditions) > 0 {
-		status["conditions"] = conditions
-	} else if stored.Status.NodeInfo.BootID == reported.Status.NodeInfo.BootID {
-		return nil
-	}
-	patch, _ := json.Marshal(map[string]any{"status": status}) // API types always marshal
-	return patch
+	return conditions
 }

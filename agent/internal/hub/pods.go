@@ -29,6 +29,8 @@ type podMemory struct {
 	// Whether the kubelet has looked at the pod since it started, and whether
 	// it has reported on it since the link came up.
 	confirmed, reportedOnline bool
+	// maybeUnready is whether the kubelet's last report may have said so.
+	maybeUnready bool
 }
 
 func (h *Hub) memoryOf(uid types.UID) *podMemory {
@@ -140,6 +142,9 @@ func (h *Hub) remount(ref Ref) {
 // unless it sees the pod change; so it is shown a change, and at once the pod
 // as it was.
 func (h *Hub) touch(pod object) {
+	if h.pods.withheld[nameOf(pod.GetNamespace(), pod.GetName())] {
+		return
+	}
 	touched := clone(pod.(*corev1.Pod))
 	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, "skerry.internal/refresh", "true")
 	for w := range h.pods.watchers {

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,7 +44,7 @@ func (h *Hub) aheadOfServer(ref Ref) bool {
 
 func (h *Hub) getPodExchange(ref Ref) exchange {
 	local := func() *reply { return found(h.pods.shown[nameOf(ref.Namespace, ref.Name)]) }
-	return exchange{instead: local, first: func() *reply {
+	return exchange{instead: func() *reply { return cmp.Or(local(), h.refuseOffline()) }, first: func() *reply {
 		if pod := h.pods.objects[nameOf(ref.Namespace, ref.Name)]; pod != nil {
 			h.memoryOf(pod.GetUID()).confirmed = true
 		}
@@ -59,7 +60,7 @@ func (h *Hub) podStatusExchange(ref Ref, patch []byte) exchange {
 	local := func() *reply {
 		pod, ok := h.pods.shown[name].(*corev1.Pod)
 		if !ok {
-			return nil
+			return h.refuseOffline()
 		}
 		next, err := patched(pod, string(types.StrategicMergePatchType), patch)
 		if err == nil && next.UID != pod.UID {
@@ -69,12 +70,19 @@ func (h *Hub) podStatusExchange(ref Ref, patch []byte) exchange {
 			return replyError(err)
 		}
 		h.holdStatus(pod.UID, &next.Status)
+		h.memoryOf(pod.UID).maybeUnready = !isReady(next)
 		h.show(h.pods, name)
 		return replyWith(http.StatusOK, next)
 	}
-	return exchange{instead: local, first: func() *reply {
+	keep := func(pod object) {
+		if pod != nil {
+			h.memoryOf(pod.GetUID()).maybeUnready = !isReady(pod)
+		}
+	}
+	return exchange{instead: local, keep: keep, first: func() *reply {
 		if pod := h.pods.objects[name]; pod != nil && h.session != nil {
-			h.memoryOf(pod.GetUID()).reportedOnline = true
+			memory := h.memoryOf(pod.GetUID())
+			memory.reportedOnline, memory.maybeUnready = true, true // until the server's answer says otherwise
 		}
 		if h.aheadOfServer(ref) {
 			return local()
@@ -105,7 +113,7 @@ func (h *Hub) podChanged(previous, next object) {
 		h.changed()
 	case memory.status != nil:
 		h.push.Fire()
-	case h.catchingUp() && memory.confirmed && !memory.reportedOnline &&
+	case h.catchingUp() && memory.confirmed && !memory.reportedOnline && !memory.maybeUnready &&
 		isReady(previous) && previous.GetUID() == pod.UID && !isReady(pod) && pod.DeletionTimestamp == nil && !finished(&pod.Status):
 		// The server marked the pod unready while the node was silent. The
 		// kubelet's last report still stands, and it would take 10 s to repeat it.

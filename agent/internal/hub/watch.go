@@ -117,7 +117,7 @@ func (h *Hub) begin(c *collection, client *watcher, options metav1.ListOptions) 
 	client.queue = nil
 	var items []runtime.Object
 	for _, name := range slices.Sorted(maps.Keys(c.shown)) {
-		if client.matches(c.shown[name]) {
+		if client.matches(c.shown[name]) && !c.withheld[name] {
 			items = append(items, c.shown[name])
 		}
 	}

@@ -44,6 +44,8 @@ type Hooks struct {
 	Stale func() bool
 	// Issue, if set, signs those in the server's place.
 	Issue wire.Issuer
+	// OutageFile, if set, keeps the start of an outage across reboots.
+	OutageFile string
 	// Self is the host at which the node reaches its own ports.
 	Self string
 }
@@ -82,7 +84,7 @@ type Link struct {
 
 // New returns a Link that is down.
 func New(o Options, hooks Hooks) *Link {
-	return &Link{Options: o, hooks: hooks, wake: supervise.NewTrigger(), up: make(chan struct{}), status: Status{Server: o.Server, Since: time.Now()}}
+	return &Link{Options: o, hooks: hooks, wake: supervise.NewTrigger(), up: make(chan struct{}), status: Status{Server: o.Server, Since: outage(hooks.OutageFile).since()}}
 }
 
 // Wake cuts a back-off short, because there is something new to try.
@@ -129,6 +131,7 @@ func (l *Link) Run(ctx context.Context, report func(error)) error {
 	mayRejoin := l.Token != nil && !supervise.Restarted()
 	for {
 		c, config, err := l.race(ctx)
+		began := time.Now()
 		if err == nil {
 			err = l.use(ctx, c, config, mayRejoin, func() {
 				mayRejoin = false
@@ -138,7 +141,7 @@ func (l *Link) Run(ctx context.Context, report func(error)) error {
 		if ctx.Err() != nil || errors.Is(err, supervise.ErrRestart) {
 			return err
 		}
-		if errors.Is(err, errLost) && time.Since(l.Status().Since) > time.Second {
+		if errors.Is(err, errLost) && time.Since(began) > time.Second {
 			backoff.Reset()
 		}
 		status, delay := l.set(nil, err), backoff.Next()
@@ -147,6 +150,8 @@ func (l *Link) Run(ctx context.Context, report func(error)) error {
 			delay = afterRefusal
 		} else if time.Since(status.Since) < quiet {
 			err = health.Passing(err)
+		} else {
+			outage(l.hooks.OutageFile).begin(status.Since)
 		}
 		report(err)
 		select {
@@ -188,6 +193,8 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 		go l.awaitDirect(ctx, config, end)
 	}
 	l.set(newSession(ctx, c.route, info.Epoch, config), nil)
+	defer l.set(nil, errLost) // before it ends, so that nobody is handed a dead session
+	outage(l.hooks.OutageFile).end()
 	up()
 	err = tunnel.Serve(ctx, tunnel.Conn{Conn: c.Conn, Reader: c.reader}, l.hooks.Self)
 	return health.Problemf("none is needed if it comes back; this node keeps trying", "%w: %w", errLost, err)

@@ -52,7 +52,7 @@ func (p Peers) Probe(ctx context.Context, w Watch) {
 		for _, node := range w.Nodes() {
 			one := previous[node.Name]
 			if one == nil {
-				one = &probe{}
+				one = &probe{lastHeard: time.Now()}
 			}
 			if one.node != node { // its addresses may be new
 				one.node, one.client = node, p.client(node)

@@ -96,6 +96,9 @@ func (d Dir) Write(blob []byte) (int, error) {
 // SetAside keeps a damaged blob for whoever wants to look, in place of the last.
 func (d Dir) SetAside() error { return os.Rename(d.File(), d.File()+".damaged") }
 
+// DropDamaged removes what SetAside kept, since it may hold Secrets.
+func (d Dir) DropDamaged() { _ = os.Remove(d.File() + ".damaged") }
+
 func newAEAD(key []byte) (cipher.AEAD, error) {
 	block, err := aes.NewCipher(key)
 	if err != nil {

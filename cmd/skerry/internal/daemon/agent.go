@@ -8,7 +8,6 @@ import (
 	"skerry/internal/doctor"
 	"skerry/internal/log"
 	"skerry/internal/supervise"
-	"skerry/netplugin"
 )
 
 // Agent runs a node that joins a server.
@@ -18,7 +17,7 @@ func Agent(ctx context.Context, s *config.Settings) error {
 
 func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Component, error) {
 	// Only the server knows whether the cluster is dual-stack.
-	ips, err := netplugin.NodeIPs(s.Node, false, nil)
+	ips, err := agent.NodeIPs(s, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +33,7 @@ func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Compone
 	if err != nil {
 		return nil, err
 	}
-	if o.NodeIPs, err = netplugin.NodeIPs(s.Node, len(s.Cluster.PodCIDRs) > 1, ips); err != nil {
+	if o.NodeIPs, err = agent.NodeIPs(s, ips); err != nil {
 		return nil, err
 	}
 	bypassProxy(s, o.NodeIPs)

@@ -29,12 +29,12 @@ func Server(ctx context.Context, s *config.Settings) error {
 }
 
 func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Component, error) {
-	ips, err := netplugin.NodeIPs(s.Node, len(s.Cluster.PodCIDRs) > 1, nil)
+	ips, err := agent.NodeIPs(s, nil)
 	if err != nil {
 		return nil, err
 	}
 	if netplugin.IsFallback(ips[0]) {
-		log.Infof("This machine has no network address, so the node uses %s until it gets one", ips[0])
+		log.Infof("With no network address to use, the node uses %s until it gets one", ips[0])
 	}
 	bypassProxy(s, ips)
 	control := server.Options{Settings: s, NodeIPs: ips}
