@@ -38,6 +38,9 @@ type Status struct {
 // such errors are a dependency that is starting or restarting.
 const grace = 20 * time.Second
 
+// rememberedCauses keeps a few causes that take turns from filling the log.
+const rememberedCauses = 8
+
 // Board holds the health of one process's components.
 type Board struct {
 	now func() time.Time
@@ -48,7 +51,7 @@ type Board struct {
 
 type entry struct {
 	Status
-	logged string        // the trouble last logged; empty when all was well
+	logged []string      // the causes logged since all was last well
 	up     chan struct{} // closed when the component first works
 }
 
@@ -96,12 +99,12 @@ func (b *Board) Report(name string, err error) {
 	}
 	if state.Works() && e.markUp() {
 		log.Infof("Started %s", name)
-	} else if err == nil && e.logged != "" {
+	} else if err == nil && len(e.logged) > 0 {
 		log.Infof("%s works again", name)
 	}
 
 	if err == nil {
-		e.Cause, e.Fix, e.logged = "", "", ""
+		e.Cause, e.Fix, e.logged = "", "", nil
 		return
 	}
 	e.Cause, e.Fix = Explain(err)
@@ -109,9 +112,9 @@ func (b *Board) Report(name string, err error) {
 		e.Fix = "if it lasts, restart Skerry with --debug and read the log"
 	}
 	// An unexplained error is logged once, because its text may vary endlessly.
-	due := e.logged == "" && b.now().Sub(e.Since) >= grace
-	if due || (known || state == Warned) && e.logged != e.Cause {
-		e.logged = e.Cause
+	due := len(e.logged) == 0 && b.now().Sub(e.Since) >= grace
+	if due || (known || state == Warned) && !slices.Contains(e.logged, e.Cause) {
+		e.logged = append(e.logged[max(0, len(e.logged)-rememberedCauses):], e.Cause)
 		if state == Failed {
 			log.Errorf("%s: %v", name, err)
 		} else {

@@ -32,18 +32,19 @@ func logged(t *testing.T, reports ...error) (Status, []string) {
 }
 
 func TestBoardLogsCausesNotBlips(t *testing.T) {
-	vague, known := errors.New("refused"), Problemf("plug it in", "no cable")
+	vague, known, other := errors.New("refused"), Problemf("plug it in", "no cable"), Problemf("plug it in", "no power")
 	for name, c := range map[string]struct {
 		reports []error
 		state   State
 		want    string
 	}{
-		"a slow start":  {[]error{vague, nil}, OK, "INFO Started part"},
-		"a stuck start": {[]error{vague, vague, vague, vague}, Starting, "WARN part: refused"},
-		"a blip":        {[]error{nil, vague, nil, nil}, OK, "INFO Started part"},
-		"an outage":     {[]error{nil, vague, vague, vague, vague, nil}, OK, "INFO Started part|ERROR part: refused|INFO part works again"},
-		"a known cause": {[]error{known, known}, Failed, "ERROR part: no cable. Fix: plug it in"},
-		"a warning":     {[]error{Warning(known), Warning(known)}, Warned, "INFO Started part|WARN part: no cable. Fix: plug it in"},
+		"a slow start":           {[]error{vague, nil}, OK, "INFO Started part"},
+		"a stuck start":          {[]error{vague, vague, vague, vague}, Starting, "WARN part: refused"},
+		"a blip":                 {[]error{nil, vague, nil, nil}, OK, "INFO Started part"},
+		"an outage":              {[]error{nil, vague, vague, vague, vague, nil}, OK, "INFO Started part|ERROR part: refused|INFO part works again"},
+		"a known cause":          {[]error{known, known}, Failed, "ERROR part: no cable. Fix: plug it in"},
+		"causes that take turns": {[]error{known, other, known, other}, Failed, "ERROR part: no cable. Fix: plug it in|ERROR part: no power. Fix: plug it in"},
+		"a warning":              {[]error{Warning(known), Warning(known)}, Warned, "INFO Started part|WARN part: no cable. Fix: plug it in"},
 	} {
 		status, messages := logged(t, c.reports...)
 		if got := strings.Join(messages, "|"); got != c.want || status.State != c.state {
