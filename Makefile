@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster lint bench notices clean
+.PHONY: build run test test-unit test-cluster test-links lint bench notices clean
 
 build:
 	@scripts/deps.sh build
@@ -22,6 +22,10 @@ test-unit: build
 test-cluster: build bin/workload
 	@scripts/deps.sh test
 	$(GO) test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -count=1 -parallel 2 -timeout 40m $(TESTFLAGS) ./tests/cluster
+
+# The slow tests, which test-cluster skips. SKERRY_SEED repeats a random run.
+test-links:
+	SKERRY_TEST_LINKS=1 $(MAKE) test-cluster TESTFLAGS="-v -run '^TestLinks' $(TESTFLAGS)"
 
 .PHONY: bin/workload
 bin/workload:
