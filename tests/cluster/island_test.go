@@ -40,11 +40,21 @@ func TestIslandAndRelay(t *testing.T) {
 	t.Run("the peer port serves only nodes", func(t *testing.T) { checkPeerPort(t, c, i.east, i.west) })
 	t.Run("an agent borrows a peer's link and gives it back", func(t *testing.T) { checkRelay(t, c, i.east, i.west) })
 
+	// Gossip is slow to give up on a peer, so that starts now. It lasts until west reboots.
+	waitForPeer(t, i.east, i.west, true)
+	blockGossip(t, i.west, "0.0.0.0/0")
 	c.LAN.Partition(t, agents, []*harness.Host{c.Host})
 	for _, h := range agents {
 		h.WaitForLink(t, false)
 	}
 	t.Run("agents cut off together reach each other", i.expectWhole)
+	t.Run("blocked gossip is not death", func(t *testing.T) {
+		waitForPeer(t, i.east, i.west, false)
+		waitForPeer(t, i.west, i.east, false)
+		for _, h := range agents {
+			i.expectBalanced(t, h)
+		}
+	})
 	t.Run("a dead agent gets no traffic until it returns", i.checkDeath)
 	t.Run("they reach each other after all lose power", func(t *testing.T) {
 		for _, h := range agents {
@@ -56,12 +66,6 @@ func TestIslandAndRelay(t *testing.T) {
 		}
 		i.expectBalanced(t, i.east)
 		t.Logf("both replicas answered %s after the boot", since(began))
-		i.expectWhole(t)
-	})
-	t.Run("blocked gossip is not death", func(t *testing.T) {
-		waitForPeer(t, i.east, i.west, true)
-		blockGossip(t, i.west, "0.0.0.0/0")
-		waitForPeer(t, i.east, i.west, false)
 		i.expectWhole(t)
 	})
 }
