@@ -18,6 +18,7 @@ import (
 	"skerry/embed/ctr"
 	"skerry/embed/kubectl"
 	"skerry/embed/payload"
+	"skerry/internal/health"
 	"skerry/internal/localapi"
 	"skerry/internal/log"
 	"skerry/internal/paths"
@@ -48,10 +49,34 @@ func (t tool) command() *cobra.Command {
 func runKubectl(args []string) error {
 	named := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") })
 	if !named && os.Getenv("KUBECONFIG") == "" {
-		setDefault("KUBECONFIG", chooseKubeconfig())
+		chosen := chooseKubeconfig()
+		if chosen == paths.LocalKubeconfig && changesCluster(args) {
+			return health.Problemf("run it on a server, or name one with --kubeconfig", "the local view is read-only: a change needs a server")
+		}
+		setDefault("KUBECONFIG", chosen)
 	}
 	kubectl.Main(args)
 	return nil
+}
+
+// changesCluster spots the writes that the local view has no chance to refuse,
+// because kubectl would first stumble over a missing schema or resource type.
+func changesCluster(args []string) bool {
+	if slices.ContainsFunc(args, func(arg string) bool {
+		return slices.Contains([]string{"--dry-run=client", "--local", "--help", "-h"}, arg)
+	}) {
+		return false
+	}
+	for _, arg := range args {
+		switch arg {
+		case "get", "logs", "describe", "config", "help":
+			return false
+		case "annotate", "apply", "autoscale", "cordon", "create", "delete", "drain", "edit", "expose",
+			"label", "patch", "replace", "rollout", "scale", "set", "taint", "uncordon":
+			return true
+		}
+	}
+	return false
 }
 
 // chooseKubeconfig returns nothing to leave the choice to kubectl.
