@@ -18,6 +18,7 @@ import (
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"skerry/agent/internal/cri"
 	"skerry/agent/internal/hub"
 	"skerry/agent/internal/link"
 	"skerry/agent/internal/onsite"
@@ -84,8 +85,23 @@ func (n *node) runHub(ctx context.Context, report func(error)) error {
 func (n *node) linkFailed(revoked bool) {
 	if revoked {
 		n.hub.Forget()
+		go n.stopRevokedPods()
 	}
 	n.hub.StartOffline()
+}
+
+// stopRevokedPods does it for a kubelet that, with no Node, never gets so far.
+// The runtime may still be starting.
+func (n *node) stopRevokedPods() {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	for supervise.Sleep(ctx, time.Second) {
+		err := n.runtime.stopPods(ctx, func(*cri.Sandbox) bool { return true })
+		if err == nil {
+			return
+		}
+		log.Debugf("Stopping the pods of a deleted Node: %v", err)
+	}
 }
 
 func (n *node) peers() peers.Peers {
