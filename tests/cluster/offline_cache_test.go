@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"encoding/base64"
-	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -153,14 +152,8 @@ func TestOfflineCache(t *testing.T) {
 		c.Start(t, "skerry", "server")
 		c.Call(t, ownURL)
 		expectOnSite(t, c.Host, "own", cachedPassword, "cat", "/secret/PASSWORD")
-		expectOnSite(t, c.Host, "own", `"hostname":"own"`, "get", "http://own")
-		harness.Eventually(t, "status to name the database", func() error {
-			status, err := c.Status()
-			if err != nil {
-				return err
-			}
-			return harness.Contains(fmt.Sprint(status.Components), "state.db")
-		})
+		expectOnSite(t, c.Host, "own", `"hostname":"own"`, "get", "http://own.default")
+		c.WaitForLink(t, false)
 		waitForLocalView(t, c.Host, "own", ".status.phase", "Running")
 	})
 }
