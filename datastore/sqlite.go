@@ -3,6 +3,7 @@ package datastore
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/url"
 	"path/filepath"
@@ -65,7 +66,7 @@ func (s SQLite) Run(ctx context.Context, report func(error)) error {
 	defer closeDB()
 	backend, err := s.open(open, &wg)
 	if err != nil {
-		return health.Problemf("check that its disk is writable and has space; Skerry never replaces this file",
+		return health.Problemf("check that its disk is writable and has space; if the file is damaged, restore it from a backup",
 			"cannot open %s: %w", s.File(), err)
 	}
 
@@ -87,6 +88,9 @@ func (s SQLite) Run(ctx context.Context, report func(error)) error {
 
 func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
 	file := url.URL{Path: s.File()}
+	if err := readable(ctx, file.EscapedPath()); err != nil {
+		return nil, err
+	}
 	_, backend, err := sqlite.New(ctx, wg, &drivers.Config{
 		DataSourceName:       fmt.Sprintf("%s?%s", file.EscapedPath(), sqliteOptions),
 		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 3},
@@ -104,4 +108,15 @@ func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup) (server.Backend, e
 		return nil, err
 	}
 	return backend, atomicfile.SyncDir(s.Dir)
+}
+
+// readable fails at once where kine would try in silence for five minutes.
+func readable(ctx context.Context, path string) error {
+	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=busy_timeout(30000)")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = db.ExecContext(ctx, "PRAGMA schema_version")
+	return err
 }

@@ -149,7 +149,7 @@ func TestOfflineCache(t *testing.T) {
 		waitForCache(t, c.Host, map[string]int{"pods": 1, "secrets": 1, "tokens": 1})
 		cutPowerAndBoot(t, c.Host)
 		c.Run(t, "sh", "-ec", `rm -f "$0"*; echo "This is not a database." >"$0"`, dataDir+"/server/db/state.db")
-		c.Start(t, "skerry", "server")
+		c.Start(t, "skerry", "server").WaitForLog(t, "state.db: file is not a database")
 		c.Call(t, ownURL)
 		expectOnSite(t, c.Host, "own", cachedPassword, "cat", "/secret/PASSWORD")
 		expectOnSite(t, c.Host, "own", `"hostname":"own"`, "get", "http://own.default")
