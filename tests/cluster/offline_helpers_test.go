@@ -41,7 +41,13 @@ func cutPowerAndBoot(t *testing.T, h *harness.Host) {
 // runningContainers asks the runtime, which needs no server, for those of a pod.
 func runningContainers(t *testing.T, h *harness.Host, pod string) []string {
 	t.Helper()
-	return strings.Fields(h.Run(t, "skerry", "crictl", "ps", "--quiet", "--label=io.kubernetes.pod.name="+pod))
+	var out string
+	// The runtime is away for a moment when the node restarts in place.
+	harness.Eventually(t, "the runtime to answer", func() (err error) {
+		out, err = h.Try("skerry", "crictl", "ps", "--quiet", "--label=io.kubernetes.pod.name="+pod)
+		return err
+	})
+	return strings.Fields(out)
 }
 
 func waitForContainers(t *testing.T, h *harness.Host, pod string, count int) (ids []string) {
