@@ -49,10 +49,10 @@ func (o Options) linkOptions(m membership) (link.Options, error) {
 	if to.Server == "" {
 		return to, supervise.BadSettings(health.Problemf("give it --server https://HOST:6443 and --token", "this node has not joined a cluster"))
 	}
-	if o.Settings.Join.Token == "" || o.Issue != nil {
+	if o.Join.Token == "" || o.Issue != nil {
 		return to, nil
 	}
-	given, err := token.Parse(o.Settings.Join.Token)
+	given, err := token.Parse(o.Join.Token)
 	to.Token = &given
 	return to, err
 }

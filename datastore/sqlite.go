@@ -78,7 +78,7 @@ func (s SQLite) Run(ctx context.Context, report func(error)) error {
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
 		// The API server opens a connection per resource; idle ones should hold no buffers.
-		grpc.ReadBufferSize(0), grpc.SharedWriteBuffer(true),
+		grpc.ReadBufferSize(0),
 	)
 	server.New(&oneWriter{Backend: backend}, "unix", 5*time.Second, etcdVersion).Register(api)
 	defer context.AfterFunc(ctx, api.Stop)()

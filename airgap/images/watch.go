@@ -64,7 +64,7 @@ func (s *Store) Watch(ctx context.Context, dir string, report func(error)) error
 			if due == nil {
 				due = time.After(settleTime)
 			}
-		case <-notify.Errors: // events were lost
+		case <-notify.Errors: //nolint:errcheck // any error means that events were lost
 			due = time.After(settleTime)
 		case <-retry:
 			due = time.After(0)

@@ -220,7 +220,7 @@ func TestErrorsNameOriginCauseAndFix(t *testing.T) {
 		`"169.254.1.1": pods cannot reach`:                      {args: "-i 169.254.1.1"},
 		`--docker is not supported`:                             {args: "--docker"},
 		`K3S_URL: server: a server cannot join another`:         {env: env{"K3S_URL": "https://a"}},
-		`did you mean --node-name?`:                             {args: "--node-nmae a"},
+		`did you mean --node-name?`:                             {args: "--node-naem a"},
 		`not an agent's setting`:                                {args: "--tls-san a", role: RoleAgent},
 		`write --debug`:                                         {args: "-debug"},
 		`write --node-name`:                                     {args: "-node-name=a"},

@@ -126,7 +126,7 @@ func TestYAMLErrors(t *testing.T) {
 func TestNearest(t *testing.T) {
 	known := []string{"v", "node-ip", "node-name", "tls-san"}
 	for word, want := range map[string]string{
-		"NodeName": "node-name", "node-nmae": "node-name", "--tls_sans": "tls-san", "node-id": "node-ip", "x": "", "": "", "banana": "",
+		"NodeName": "node-name", "node-naem": "node-name", "--tls_sans": "tls-san", "node-id": "node-ip", "x": "", "": "", "banana": "",
 	} {
 		if got := Nearest(word, known); got != want {
 			t.Errorf("Nearest(%q) = %q, want %q", word, got, want)

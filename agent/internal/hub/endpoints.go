@@ -20,7 +20,8 @@ func (h *Hub) PeersToAsk() (nodes []*corev1.Node) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c := h.collections[endpointSlices()]
-	if c == nil || h.session != nil && !(h.catchingUp() && len(h.peers) > 0) {
+	stale := h.session == nil || h.catchingUp() && len(h.peers) > 0
+	if c == nil || !stale {
 		return nil
 	}
 	for _, o := range c.objects {

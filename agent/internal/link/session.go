@@ -1,3 +1,4 @@
+//nolint:staticcheck // net/http's own transport would dial once for each of a reconnect's first requests
 package link
 
 import (

@@ -28,7 +28,7 @@ func (v View) logs(w http.ResponseWriter, r *http.Request) error {
 	if err := parseOptions(r, &asked); err != nil {
 		return err
 	}
-	runtime, err := cri.NewRemoteRuntimeService(ctx, v.Runtime, 10*time.Second, nil, false)
+	runtime, err := cri.NewRemoteRuntimeServiceBuilder().WithEndpoint(v.Runtime).WithConnectionTimeout(10 * time.Second).Build(ctx)
 	if err != nil {
 		return err
 	}
