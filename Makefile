@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links lint bench notices clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness lint bench notices clean
 
 build:
 	@scripts/deps.sh build
@@ -23,9 +23,12 @@ test-cluster: build bin/workload
 	@scripts/deps.sh test
 	$(GO) test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -count=1 -parallel 2 -timeout 40m $(TESTFLAGS) ./tests/cluster
 
-# The slow tests, which test-cluster skips. SKERRY_SEED repeats a random run.
-test-links:
-	SKERRY_TEST_LINKS=1 $(MAKE) test-cluster TESTFLAGS="-v -run '^TestLinks' $(TESTFLAGS)"
+# The slow suites, which test-cluster skips or runs briefly. SKERRY_SEED repeats a random run.
+test-links: TESTS = Links
+test-control: TESTS = Control
+test-robustness: TESTS = Robustness
+test-links test-control test-robustness:
+	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
 
 .PHONY: bin/workload
 bin/workload:

@@ -16,6 +16,7 @@ import (
 
 	"skerry/agent/internal/hub"
 	"skerry/agent/internal/link"
+	"skerry/internal/certs"
 	"skerry/internal/datadir"
 	"skerry/internal/gossip"
 	"skerry/internal/localapi"
@@ -71,7 +72,8 @@ func (n *node) connect(ctx context.Context) (err error) {
 	}
 	n.link = link.New(to, link.Hooks{
 		Servers: n.servers, Relays: n.relays, Failed: n.linkFailed, Learn: n.learn, Changed: n.pool.Wake,
-		Stale: stale, Issue: n.Issue, Self: self.String(), OutageFile: outageFile,
+		Lineage: func() string { return n.membership().Cluster.Lineage },
+		Stale:   stale, Issue: n.Issue, Self: self.String(), OutageFile: outageFile,
 	})
 	if err := n.openHub(); err != nil {
 		return err
@@ -104,11 +106,15 @@ func trimNode(object any) (any, error) {
 }
 
 func (n *node) connectionComponents() []supervise.Component {
+	n.publishMetrics()
 	report := localapi.Report(func(context.Context) Connection {
 		return Connection{Link: n.link.Status(), Peers: append([]gossip.Peer{}, n.pool.Peers()...), Cache: n.hub.Cache()}
 	})
 	return []supervise.Component{
-		{Name: "link", Run: n.link.Run, Optional: true, Routes: func(mux *http.ServeMux) { mux.Handle("GET "+ConnectionRoute, report) }},
+		{Name: "link", Run: n.link.Run, Optional: true, Routes: func(mux *http.ServeMux) {
+			mux.Handle("GET "+ConnectionRoute, report)
+			mux.Handle("POST "+certs.RenewRoute, localapi.Do(n.link.Recheck))
+		}},
 		{Name: "cache", Run: n.runHub},
 		{Name: "gossip", Run: n.pool.Run},
 		{Name: "peers", Run: n.runPeers},

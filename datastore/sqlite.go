@@ -1,122 +1,86 @@
-// Package datastore stores the cluster's objects behind the etcd API.
 package datastore
 
 import (
 	"context"
 	"database/sql"
-	"fmt"
+	"errors"
 	"net/url"
-	"path/filepath"
+	"os"
 	"sync"
 	"time"
 
-	"github.com/k3s-io/kine/pkg/drivers"
-	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/drivers/sqlite"
 	"github.com/k3s-io/kine/pkg/server"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/keepalive"
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/datadir"
 	"skerry/internal/health"
-	"skerry/internal/localapi"
 )
 
-const (
-	// With kine's default of synchronous=NORMAL, a power cut loses
-	// acknowledged writes. Its VACUUM at each start rewrites the whole file.
-	sqliteOptions = "_busy_timeout=30000&_journal_mode=WAL&_synchronous=FULL&_txlock=immediate" +
-		"&_pragma=journal_size_limit(8388608)&_kine_disable_startup_vacuum"
-
-	// The API server picks its features by the version that etcd reports.
-	etcdVersion = "3.6.11"
-	// etcd's default limit on a request, plus room for gRPC's framing.
-	maxRequestBytes = 2 << 20
-)
+// With kine's default of synchronous=NORMAL, a power cut loses acknowledged
+// writes. Its VACUUM at each start rewrites the whole file.
+const sqliteOptions = "_busy_timeout=30000&_journal_mode=WAL&_synchronous=FULL&_txlock=immediate" +
+	"&_pragma=journal_size_limit(8388608)&_kine_disable_startup_vacuum"
 
 // SQLite is a datastore in one file.
 type SQLite struct {
-	// Dir holds the database, and Socket serves it.
-	Dir, Socket string
+	Dir    Dir
+	Socket string
 }
 
-// File is the database's path.
-func (s SQLite) File() string { return filepath.Join(s.Dir, "state.db") }
+// Access implements Store.
+func (s SQLite) Access() Access { return socketAccess(s.Socket) }
 
-// Endpoint is the address for etcd clients.
-func (s SQLite) Endpoint() string { return "unix://" + s.Socket }
-
-// Run serves until ctx ends.
+// Run implements Store.
 func (s SQLite) Run(ctx context.Context, report func(error)) error {
-	if err := atomicfile.MkdirAll(s.Dir, 0o700); err != nil {
-		return err
-	}
-	// The control process of a killed Skerry may still be stopping.
-	lock, err := datadir.AwaitLock(ctx, s.Dir)
+	lock, err := s.Dir.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
+	return serveKine(ctx, s.Socket, func(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
+		backend, err := s.open(ctx, wg)
+		if err != nil {
+			return nil, health.Problemf("check that its disk is writable and has space; if the file is damaged, stop Skerry and run `skerry snapshot restore FILE`",
+				"cannot open %s: %w", s.Dir.SQLiteFile(), err)
+		}
+		return &oneWriter{Backend: backend}, nil
+	}, func() { report(nil) })
+}
 
-	// The database closes only after the last request has ended.
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	open, closeDB := context.WithCancel(context.WithoutCancel(ctx))
-	defer closeDB()
-	backend, err := s.open(open, &wg)
-	if err != nil {
-		return health.Problemf("check that its disk is writable and has space; if the file is damaged, restore it from a backup",
-			"cannot open %s: %w", s.File(), err)
+// lock waits for the control process of a killed Skerry, which may still be stopping.
+func (d Dir) lock(ctx context.Context) (*os.File, error) {
+	if err := atomicfile.MkdirAll(string(d), 0o700); err != nil {
+		return nil, err
 	}
-
-	listener, err := localapi.Listen(s.Socket)
-	if err != nil {
-		return err
-	}
-	api := grpc.NewServer(
-		grpc.MaxRecvMsgSize(maxRequestBytes),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
-		// The API server opens a connection per resource; idle ones should hold no buffers.
-		grpc.ReadBufferSize(0),
-	)
-	server.New(&oneWriter{Backend: backend}, "unix", 5*time.Second, etcdVersion).Register(api)
-	defer context.AfterFunc(ctx, api.Stop)()
-	report(nil)
-	return api.Serve(listener)
+	return datadir.AwaitLock(ctx, string(d))
 }
 
 func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
-	file := url.URL{Path: s.File()}
-	if err := readable(ctx, file.EscapedPath()); err != nil {
+	// This fails at once where kine would try in silence for five minutes.
+	if err := s.Dir.useSQLite(func(db *sql.DB) error {
+		_, err := db.ExecContext(ctx, "PRAGMA schema_version")
+		return err
+	}); err != nil {
 		return nil, err
 	}
-	_, backend, err := sqlite.New(ctx, wg, &drivers.Config{
-		DataSourceName:       fmt.Sprintf("%s?%s", file.EscapedPath(), sqliteOptions),
-		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 3},
-		// With no interval of kine's own, the API server drives compaction.
-		CompactTimeout:   time.Minute,
-		CompactBatchSize: 1000,
-		// Every write wakes the watchers. Polling is only a safety net.
-		PollInterval:  10 * time.Second,
-		PollBatchSize: 500,
-	})
+	// Every write wakes the watchers. Polling is only a safety net.
+	_, backend, err := sqlite.New(ctx, wg, kineConfig(s.Dir.sqlitePath()+"?"+sqliteOptions, 10*time.Second))
 	if err != nil {
 		return nil, err
 	}
 	if err := backend.Start(ctx); err != nil {
 		return nil, err
 	}
-	return backend, atomicfile.SyncDir(s.Dir)
+	return backend, atomicfile.SyncDir(string(s.Dir))
 }
 
-// readable fails at once where kine would try in silence for five minutes.
-func readable(ctx context.Context, path string) error {
-	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=busy_timeout(30000)")
+func (d Dir) sqlitePath() string { return (&url.URL{Path: d.SQLiteFile()}).EscapedPath() }
+
+func (d Dir) useSQLite(use func(*sql.DB) error) error {
+	db, err := sql.Open("sqlite", "file:"+d.sqlitePath()+"?_pragma=busy_timeout(30000)")
 	if err != nil {
 		return err
 	}
-	defer db.Close()
-	_, err = db.ExecContext(ctx, "PRAGMA schema_version")
-	return err
+	return errors.Join(use(db), db.Close())
 }

@@ -1,85 +1,190 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"os/user"
+	"net/http"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
-	"skerry/embed/apiserver"
-	"skerry/internal/atomicfile"
+	"skerry/datastore"
+	"skerry/internal/admin"
 	"skerry/internal/certs"
-	"skerry/internal/datadir"
 	"skerry/internal/health"
+	"skerry/internal/localapi"
+	"skerry/internal/log"
 	"skerry/internal/paths"
+	"skerry/internal/supervise"
 	"skerry/internal/wire"
+	"skerry/server/internal/keyring"
 	"skerry/server/internal/pki"
+	"skerry/server/internal/servers"
 )
 
 // The control plane's certificates, by the names of their files.
 const (
 	servingAPIServer        = "serving-kube-apiserver"
 	servingLoopback         = "serving-loopback"
+	servingEtcd             = "serving-etcd"
 	clientAPIServer         = "client-kube-apiserver"
 	clientAuthProxy         = "client-auth-proxy"
 	clientAdmin             = "client-admin"
 	clientSkerry            = "client-skerry"
 	clientControllerManager = "client-controller"
 	clientScheduler         = "client-scheduler"
+	clientEtcd              = "client-etcd"
 )
 
 const authProxyUser = "system:auth-proxy"
 
-// Prepare makes or repairs the cluster's credentials, and returns the issuer
-// for the server's own node, which thus needs no running control process.
+// Prepare makes or repairs the server's credentials, and returns the issuer
+// for its own node, which thus needs no running control process.
 func Prepare(o Options) (wire.Issuer, error) {
-	authority, err := o.authority()
+	ring, err := o.ring()
+	if err == nil {
+		err = o.tokenFiles().Check(ring, o.Join.Token)
+	}
+	if err == nil {
+		_, err = o.writeCredentials(ring)
+	}
+	return func(ctx context.Context, request wire.NodeRequest) (*wire.NodeCredentials, error) {
+		ring, err := o.ringFile().Read() // the CAs may have been rotated since
+		if err != nil {
+			return nil, err
+		}
+		authority, err := pki.New(ring, o.now)
+		if err != nil {
+			return nil, err
+		}
+		return authority.IssueNode(ctx, request)
+	}, err
+}
+
+// writeCredentials makes every file that follows from the ring.
+func (o Options) writeCredentials(ring *keyring.Ring) (*pki.Authority, error) {
+	authority, err := pki.New(ring, o.now)
 	if err != nil {
 		return nil, err
 	}
-	if err := o.tokenFiles(authority).Prepare(o.Join.Token, o.Server.AgentToken); err != nil {
+	if err := errors.Join(authority.WriteFiles(o.tls()), o.tokenFiles().Write(ring, o.Server.AgentToken)); err != nil {
 		return nil, err
 	}
-	if err := atomicfile.Write(egressFile, []byte(apiserver.EgressConfig), 0o600); err != nil {
+	if _, err := o.ensureLeaves(authority); err != nil {
 		return nil, err
-	}
-	masters := []string{"system:masters"}
-	for _, c := range []struct {
-		name, ca string
-		leaf     certs.Leaf
-	}{
-		{servingAPIServer, pki.ServerCA, certs.Leaf{User: "kube-apiserver", Hosts: o.apiHosts()}},
-		{servingLoopback, pki.ServerCA, certs.Leaf{User: "localhost", Hosts: []string{"localhost", "127.0.0.1"}}},
-		{clientAuthProxy, pki.RequestHeaderCA, certs.Leaf{User: authProxyUser}},
-		{clientAPIServer, pki.ClientCA, certs.Leaf{User: "system:apiserver", Groups: masters}},
-		{clientAdmin, pki.ClientCA, certs.Leaf{User: "system:admin", Groups: masters}},
-		{clientSkerry, pki.ClientCA, certs.Leaf{User: "system:skerry", Groups: masters}},
-		{clientControllerManager, pki.ClientCA, certs.Leaf{User: "system:kube-controller-manager"}},
-		{clientScheduler, pki.ClientCA, certs.Leaf{User: "system:kube-scheduler"}},
-	} {
-		if err := authority.Ensure(c.name, c.ca, c.leaf); err != nil {
-			return nil, fmt.Errorf("making the certificate %s: %w", c.name, err)
-		}
 	}
 	for _, client := range []string{clientSkerry, clientControllerManager, clientScheduler} {
 		if err := o.kubeconfigOf(client).Write(kubeconfigFile(client), 0o600); err != nil {
 			return nil, err
 		}
 	}
-	if err := o.writeAdminKubeconfig(); err != nil {
-		return nil, health.Problemf("check --write-kubeconfig and --write-kubeconfig-group", "cannot write %s: %w", o.Server.Kubeconfig, err)
-	}
-	return authority.IssueNode, nil
+	return authority, o.writeAdminKubeconfig()
 }
 
-func (o Options) authority() (*pki.Authority, error) {
-	_, err := os.Stat(o.store().File())
-	return pki.Open(o.tls(), errors.Is(err, fs.ErrNotExist), func() time.Time { return datadir.Now(o.DataDir) })
+type leaf struct {
+	name, ca string
+	certs.Leaf
+}
+
+func (o Options) leaves() []leaf {
+	masters, local := []string{"system:masters"}, []string{"localhost", "127.0.0.1"}
+	leaves := []leaf{
+		{servingAPIServer, pki.ServerCA, certs.Leaf{User: "kube-apiserver", Hosts: o.apiHosts()}},
+		{servingLoopback, pki.ServerCA, certs.Leaf{User: "localhost", Hosts: local}},
+		{clientAuthProxy, pki.RequestHeaderCA, certs.Leaf{User: authProxyUser}},
+		{clientAPIServer, pki.ClientCA, certs.Leaf{User: "system:apiserver", Groups: masters}},
+		{clientAdmin, pki.ClientCA, certs.Leaf{User: "system:admin", Groups: masters}},
+		{clientSkerry, pki.ClientCA, certs.Leaf{User: "system:skerry", Groups: masters}},
+		{clientControllerManager, pki.ClientCA, certs.Leaf{User: "system:kube-controller-manager"}},
+		{clientScheduler, pki.ClientCA, certs.Leaf{User: "system:kube-scheduler"}},
+	}
+	if !o.raft() {
+		return leaves
+	}
+	return append(leaves,
+		leaf{servingEtcd, pki.EtcdCA, certs.Leaf{User: "etcd", Hosts: append(local, datastore.EtcdName, o.newEtcd().Address.String())}},
+		leaf{clientEtcd, pki.EtcdCA, certs.Leaf{User: "etcd-client"}})
+}
+
+func (o Options) ensureLeaves(authority *pki.Authority) (renewed []string, err error) {
+	for _, l := range o.leaves() {
+		changed, err := authority.Ensure(o.tls().Pair(l.name), l.ca, l.Leaf)
+		if err != nil {
+			return renewed, fmt.Errorf("making the certificate %s: %w", l.name, err)
+		}
+		if changed {
+			renewed = append(renewed, l.name)
+		}
+	}
+	return renewed, nil
+}
+
+// certificates renews the leaves while the server runs. Every component follows its files.
+func (c *control) certificates() supervise.Component {
+	certs.PublishExpiry(string(c.tls()))
+	wake := supervise.NewTrigger()
+	kubeconfigStale := false // only then is it written, for people edit it
+	renew := func(context.Context) error {
+		renewed, err := c.ensureLeaves(c.authority)
+		for _, name := range renewed {
+			log.Infof("Renewed the certificate %s", name)
+		}
+		if kubeconfigStale = kubeconfigStale || slices.Contains(renewed, clientAdmin); kubeconfigStale && err == nil {
+			err = c.writeAdminKubeconfig()
+			kubeconfigStale = err != nil
+		}
+		return health.Warning(errors.Join(err, c.authority.CheckExpiry()))
+	}
+	return supervise.Component{
+		Name: "certificates",
+		Run: func(ctx context.Context, report func(error)) error {
+			return supervise.Reconcile(ctx, wake, time.Minute, report, renew)
+		},
+		Routes: func(mux *http.ServeMux) {
+			mux.Handle("POST "+certs.RenewRoute, localapi.Do(wake.Fire))
+			mux.Handle("POST "+admin.RotateCARoute, localapi.Handle(c.rotateCA))
+		},
+	}
+}
+
+func (c *control) rotateCA(ctx context.Context, wanted admin.CARotation) (admin.CARotation, error) {
+	next, err := c.nextCAs(wanted)
+	if err != nil {
+		return wanted, err
+	}
+	return wanted, c.keys.Change(ctx, func(ring *keyring.Ring) error {
+		all, err := servers.List(ctx, c.client)
+		if err != nil {
+			return err
+		}
+		if behind := servers.Behind(all, ring.Edition); len(behind) > 0 && !wanted.Force {
+			return fmt.Errorf("the last change of keys is not complete: %w", servers.Awaited(behind))
+		}
+		if !wanted.Finish {
+			return pki.Rotate(ring, next, c.now(), wanted.Force)
+		}
+		if !pki.Distrust(ring) {
+			return health.Problemf("run `skerry certificate rotate-ca` first", "no replaced CA is still trusted")
+		}
+		return nil
+	})
+}
+
+func (o Options) nextCAs(wanted admin.CARotation) (pki.Set, error) {
+	if wanted.Path == "" {
+		next := pki.Set{CAs: map[string]keyring.CA{}}
+		err := next.Complete(o.now())
+		next.ServiceKey = "" // pods on nodes that are away could not renew their tokens
+		return next, err
+	}
+	// k3s's scripts leave the files in a folder called tls.
+	for _, dir := range []string{wanted.Path, filepath.Join(wanted.Path, "tls")} {
+		if next, err := pki.ReadSet(pki.Dir(dir)); err != nil || len(next.CAs) > 0 || next.ServiceKey != "" {
+			return next, err
+		}
+	}
+	return pki.Set{}, health.Problemf("name the files as in server/tls, such as server-ca.crt and server-ca.key", "%s holds no CA", wanted.Path)
 }
 
 func (o Options) tls() pki.Dir { return pki.Dir(o.DataDir.ServerTLS()) }
@@ -99,47 +204,6 @@ func (o Options) apiHosts() []string {
 	return append(append(hosts, o.LocalAddress().Addr().String()), o.Server.TLSSANs...)
 }
 
-func (o Options) kubeconfigOf(client string) certs.Kubeconfig {
-	return certs.Kubeconfig{URL: o.localURL(), CA: o.tls().Pair(pki.ServerCA).Cert(), Client: o.tls().Pair(client)}
-}
-
 func kubeconfigFile(client string) string {
-	return filepath.Join(paths.Run, "server", client+".kubeconfig")
-}
-
-// writeAdminKubeconfig also keeps the usual path working, as a link.
-func (o Options) writeAdminKubeconfig() error {
-	path := o.Server.Kubeconfig
-	for _, file := range []string{path, paths.Kubeconfig} {
-		if err := atomicfile.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-			return err
-		}
-	}
-	if _, err := os.Readlink(paths.Kubeconfig); err == nil || path != paths.Kubeconfig {
-		_ = os.Remove(paths.Kubeconfig) // what follows reports the reason
-	}
-	admin := o.kubeconfigOf(clientAdmin)
-	admin.Inline = true
-	if err := admin.Write(path, o.Server.KubeconfigMode); err != nil {
-		return err
-	}
-	if err := setGroup(path, o.Server.KubeconfigGroup); err != nil || path == paths.Kubeconfig {
-		return err
-	}
-	return os.Symlink(path, paths.Kubeconfig)
-}
-
-func setGroup(path, group string) error {
-	if group == "" {
-		return nil
-	}
-	gid, err := strconv.Atoi(group)
-	if err != nil {
-		found, err := user.LookupGroup(group)
-		if err != nil {
-			return err
-		}
-		gid, _ = strconv.Atoi(found.Gid)
-	}
-	return os.Chown(path, -1, gid)
+	return filepath.Join(paths.RunServer, client+".kubeconfig")
 }

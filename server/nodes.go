@@ -1,67 +1,59 @@
 package server
 
 import (
-	"cmp"
-	"crypto/rand"
-	"net/netip"
-	"os"
-	"slices"
-	"strings"
+	"crypto/tls"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"skerry/embed/apiserver"
-	"skerry/internal/atomicfile"
+	"skerry/embed/upstream"
+	"skerry/internal/certs"
 	"skerry/internal/gossip"
 	"skerry/internal/supervise"
-	"skerry/internal/token"
 	"skerry/internal/version"
 	"skerry/internal/wire"
-	"skerry/netplugin"
 	"skerry/server/internal/builtin"
 	"skerry/server/internal/egress"
 	"skerry/server/internal/grace"
 	"skerry/server/internal/join"
 	"skerry/server/internal/pki"
+	"skerry/server/internal/servers"
 	"skerry/server/internal/tokens"
 )
 
 // serveNodes returns what the control process does for nodes: the hooks into
 // the API server, and the components that follow it.
-func (o Options) serveNodes(client kubernetes.Interface) (hooks apiserver.Hooks, components []supervise.Component, err error) {
-	authority, err := o.authority()
-	if err != nil {
-		return hooks, nil, err
-	}
-	cluster, err := o.clusterInfo()
-	if err != nil {
-		return hooks, nil, err
-	}
-	store := tokens.Store{Files: o.tokenFiles(authority), Secrets: client.CoreV1().Secrets(metav1.NamespaceSystem)}
-	router := &egress.Router{Tunnels: &egress.Tunnels{}, BySubnet: o.Cluster.FlannelBackend != "none"}
-	gate := join.New(join.Options{
-		Client: client, Authority: authority, Tokens: store, Tunnels: router.Tunnels,
-		Cluster: cluster, OwnNode: o.Node.Name, Kubernetes: version.Get().Kubernetes,
+func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, components []supervise.Component) {
+	store := tokens.Store{Keys: c.keys, Agent: tokens.Password(c.Server.AgentToken), Rotated: c.writeTokens, Secrets: c.api.CoreV1().Secrets(metav1.NamespaceSystem)}
+	c.tunnels = &egress.Tunnels{Peers: egress.Peers{Addresses: c.otherAddresses, TLS: &tls.Config{
+		RootCAs: certs.Pool(c.authority.Trusted(pki.ServerCA)...), ServerName: wire.ServerName,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.tls().Pair(clientSkerry).Load() },
+	}}}
+	router := &egress.Router{Tunnels: c.tunnels, BySubnet: c.Cluster.FlannelBackend != "none"}
+	gate = join.New(join.Options{
+		Client: c.api, Authority: c.authority, Tokens: store, Tunnels: c.tunnels,
+		Cluster: c.clusterInfo, Servers: c.servers, Offer: c.offer, Kubernetes: version.Get().Kubernetes,
 	})
-	objects := builtin.New(client, o.Cluster, o.Node.Name)
-	extender := grace.New(client, o.Node.OfflineGrace)
+	objects := builtin.New(c.api, c.Cluster, c.Node.Name)
+	extender := grace.New(c.api, c.Node.OfflineGrace)
+	departures := servers.Departures{Registry: c.servers, Nodes: c.api.CoreV1().Nodes(), Etcd: c.etcd, Wake: c.follower()}
 	var nodes corelisters.NodeLister
 
 	hooks = apiserver.Hooks{
-		AdvertisePort: o.Server.AdvertisePort, Listener: gate.Listen, Handler: gate.Wrap,
+		AdvertisePort: c.Server.AdvertisePort, Listener: gate.Listen, Handler: gate.Wrap, MayDeleteNode: departures.MayDelete,
 		Informers: func(factory informers.SharedInformerFactory) {
 			nodes = factory.Core().V1().Nodes().Lister()
 			objects.Watch(factory.Core().V1().Nodes())
+			departures.Watch(factory.Core().V1().Nodes())
 			gate.Watch(factory)
 			extender.Watch(factory)
 			router.Watch(factory)
 		},
 	}
-	if o.tunnelsEgress() {
+	if c.Server.EgressMode != "disabled" && upstream.Given(c.Server.APIServerArgs, egressFlag) == "" {
 		hooks.Egress = &apiserver.Egress{Dial: router.Dial, NodeAddress: func(node string) string { return wire.TunnelAddress(node).String() }}
 	}
 	components = []supervise.Component{
@@ -70,48 +62,20 @@ func (o Options) serveNodes(client kubernetes.Interface) (hooks apiserver.Hooks,
 		{Name: "join", After: []string{"built-in objects"}, Run: gate.Run, Routes: store.Routes},
 		{Name: "offline grace", After: []string{"apiserver"}, Run: extender.Run},
 	}
-	if o.Server.DisableAgent {
+	if c.shared() {
+		components = append(components, supervise.Component{Name: "servers", After: []string{"apiserver"}, Run: departures.Run})
+	}
+	if c.Server.DisableAgent {
 		// With no node here to do it, tell the agents where this server is.
 		pool := gossip.New(func() gossip.Local {
 			all, _ := nodes.List(labels.Everything()) // a cache cannot fail
+			cluster := c.clusterInfo()
 			return gossip.Local{
-				Node: o.Node.Name, IP: o.NodeIPs[0], Key: cluster.GossipKey, Others: gossip.Addresses(all),
+				Node: c.Node.Name, IP: c.NodeIPs[0], Key: cluster.GossipKey, Others: gossip.Addresses(all),
 				Hints: gossip.Hints{Linked: true, Servers: cluster.Servers},
 			}
 		}, func() {})
 		components = append(components, supervise.Component{Name: "gossip", After: []string{"apiserver"}, Run: pool.Run})
 	}
-	return hooks, components, nil
-}
-
-// tunnelsEgress reports whether the API server reaches nodes through their tunnels.
-func (o Options) tunnelsEgress() bool {
-	own := slices.ContainsFunc(o.Server.APIServerArgs, func(arg string) bool { return strings.HasPrefix(arg, egressFlag+"=") })
-	return o.Server.EgressMode != "disabled" && !own
-}
-
-func (o Options) tokenFiles(authority *pki.Authority) *tokens.Files {
-	hash, _, _ := token.PinCA([]byte(authority.PEM(pki.ServerCA))) // it was read as a certificate
-	return &tokens.Files{Dir: o.DataDir.Join("server"), CAHash: hash}
-}
-
-func (o Options) clusterInfo() (wire.ClusterInfo, error) {
-	info := wire.ClusterInfo{Settings: o.Cluster, Epoch: rand.Text()}
-	for _, ip := range slices.Concat([]netip.Addr{o.advertiseAddress()}, o.Node.ExternalIPs, o.NodeIPs) {
-		port := o.Server.Port
-		if ip == o.advertiseAddress() {
-			port = cmp.Or(o.Server.AdvertisePort, port)
-		}
-		if address := netip.AddrPortFrom(ip, port).String(); !netplugin.IsFallback(ip) && !slices.Contains(info.Servers, address) {
-			info.Servers = append(info.Servers, address)
-		}
-	}
-	// A new key does no harm: each node learns it as it connects.
-	path := o.tls().Pair("gossip").Key()
-	if info.GossipKey, _ = os.ReadFile(path); len(info.GossipKey) == gossip.KeySize {
-		return info, nil
-	}
-	info.GossipKey = make([]byte, gossip.KeySize)
-	_, _ = rand.Read(info.GossipKey) // it never fails
-	return info, atomicfile.Write(path, info.GossipKey, 0o600)
+	return gate, hooks, components
 }

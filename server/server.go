@@ -4,23 +4,32 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
+	"net/http"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/transport"
 
 	"skerry/datastore"
 	"skerry/embed/apiserver"
-	"skerry/embed/controllermanager"
-	"skerry/embed/scheduler"
-	"skerry/embed/upstream"
 	"skerry/internal/config"
 	"skerry/internal/gctune"
 	"skerry/internal/health"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
+	"skerry/server/internal/egress"
+	"skerry/server/internal/encryption"
+	"skerry/server/internal/keyring"
+	"skerry/server/internal/pki"
+	"skerry/server/internal/servers"
 )
 
 // Options configure the control role.
@@ -47,13 +56,37 @@ func (o Options) advertiseAddress() netip.Addr {
 	return choices[slices.IndexFunc(choices, func(ip netip.Addr) bool { return ip.Is4() && ip.IsGlobalUnicast() })]
 }
 
-func (o Options) store() datastore.SQLite {
-	return datastore.SQLite{Dir: o.DataDir.DB(), Socket: paths.DatastoreSocket}
+// control is the state of a control process.
+type control struct {
+	Options
+	store  datastore.Store
+	etcd   *datastore.Etcd // the store, if it is embedded etcd
+	client *datastore.Client
+	api    kubernetes.Interface
+
+	keys      *keyring.Keeper
+	authority *pki.Authority
+	trust     string // trustOf the ring that authority is from
+	servers   *servers.Registry
+	followers []supervise.Trigger
+	tunnels   *egress.Tunnels
+	epoch     string
+	lineage   atomic.Pointer[string]
+	tokensMu  sync.Mutex // held while the token files are written
 }
 
-// Run is the control process. It needs the files that Prepare writes.
-func Run(ctx context.Context, o Options) error {
-	components, err := o.components()
+// Run is the control process. It needs the keys that Prepare stores.
+func Run(ctx context.Context, o Options) (err error) {
+	c := &control{Options: o, store: o.newStore(), epoch: rand.Text()}
+	c.etcd, _ = c.store.(*datastore.Etcd)
+	if c.client, err = datastore.Connect(c.store.Access()); err != nil {
+		return supervise.BadSettings(health.Problemf("correct the datastore's TLS settings", "%w", err))
+	}
+	defer c.client.Close()
+	if err := c.openMembership(); err != nil {
+		return err
+	}
+	components, err := c.components()
 	if err != nil {
 		return err
 	}
@@ -66,57 +99,54 @@ func Run(ctx context.Context, o Options) error {
 	return group.Run(ctx, gctune.Started)
 }
 
-func (o Options) components() ([]supervise.Component, error) {
+// ownClient reaches this server's API as Skerry itself.
+func ownClient() (*http.Client, kubernetes.Interface, error) {
+	// For all of the process's clients. The default leaves an expired certificate in use for five minutes.
+	transport.CertCallbackRefreshDuration = 10 * time.Second
 	access, err := clientcmd.BuildConfigFromFlags("", kubeconfigFile(clientSkerry))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	access.QPS = -1
 	web, err := rest.HTTPClientFor(access)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	client, err := kubernetes.NewForConfigAndClient(access, web)
+	return web, client, err
+}
+
+func (c *control) components() ([]supervise.Component, error) {
+	web, client, err := ownClient()
 	if err != nil {
 		return nil, err
 	}
-	api, err := apiserver.New(o.apiServerArgs())
+	c.api = client
+	args, err := c.apiServerArgs()
 	if err != nil {
 		return nil, err
 	}
-	hooks, forNodes, err := o.serveNodes(client)
+	api, err := apiserver.New(args)
 	if err != nil {
 		return nil, err
 	}
-	components := []supervise.Component{
-		{Name: "datastore", Run: o.store().Run},
+	controllers, err := c.controllersOrChild(web)
+	if err != nil {
+		return nil, err
+	}
+	gate, hooks, forNodes := c.serveNodes()
+	hooks.Secrets = func(next value.Transformer) value.Transformer {
+		return encryption.Transformer{Keys: func() keyring.Secrets { return c.keys.Ring().Secrets }, Next: next}
+	}
+	rotator := encryption.Rotator{Keys: c.keys, Registry: c.servers, Secrets: client.CoreV1(), Provider: c.encryptionProvider(), Wake: c.follower()}
+	return slices.Concat([]supervise.Component{
+		c.datastore(gate.SetStore), c.membership(), c.certificates(),
 		{
-			Name: "apiserver", After: []string{"datastore"},
+			Name: "apiserver", After: []string{"keys"},
 			Run:   supervise.Blocking(func(ctx context.Context) error { return api.Run(ctx, hooks) }),
-			Check: health.Probe(web, o.localURL()+"/readyz"),
+			Check: health.Probe(web, c.localURL()+"/readyz"),
 		},
-	}
-	components = append(components, forNodes...)
-	for _, c := range []struct {
-		name     string
-		disabled bool
-		args     []string
-		create   func([]string) (func(context.Context) error, error)
-	}{
-		{"controller-manager", o.Server.DisableControllerManager, o.controllerManagerArgs(), controllermanager.New},
-		{"scheduler", o.Server.DisableScheduler, o.schedulerArgs(), scheduler.New},
-	} {
-		if c.disabled {
-			continue
-		}
-		run, err := c.create(c.args)
-		if err != nil {
-			return nil, err
-		}
-		components = append(components, supervise.Component{
-			Name: c.name, After: []string{"apiserver"}, Run: supervise.Blocking(run),
-			Check: health.ProbeLocal(web, "https", upstream.Value(c.args, "bind-address"), upstream.Value(c.args, "secure-port"), "/healthz"),
-		})
-	}
-	return components, nil
+		{Name: "secrets encryption", After: []string{"apiserver"}, Run: rotator.Run, Routes: rotator.Routes},
+		c.snapshots(),
+	}, forNodes, controllers), nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -20,10 +21,11 @@ func detachArgs() commandLine {
 	return shown
 }
 
-// hideTokens blanks the values of the flags that take a token.
+// hideTokens blanks the values of the flags that take a token or a password.
 func (c commandLine) hideTokens() {
 	isToken := func(flag string) bool {
-		return flag == "-t" || strings.HasPrefix(flag, "--") && strings.HasSuffix(flag, "-token")
+		return flag == "-t" || strings.HasPrefix(flag, "--") && slices.ContainsFunc([]string{"-token", "-datastore-endpoint", "s3-access-key", "s3-secret-key", "s3-proxy"},
+			func(end string) bool { return strings.HasSuffix(flag, end) })
 	}
 	for i := 1; i < len(c); i++ {
 		var value string

@@ -40,7 +40,6 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		loader.AnyRole()
 		settings, warnings, err := loader.Load(os.Getenv)
 		var checks []doctor.Check
 		for _, warning := range warnings {
@@ -67,7 +66,7 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 // settings the cluster's own, if they are known.
 func roleOf(settings *config.Settings) config.Role {
 	cluster, joined := agent.Joined(settings.DataDir)
-	if _, err := os.Stat(settings.DataDir.DB()); settings.Join.Server == "" && (!joined || err == nil) {
+	if _, err := os.Stat(settings.DataDir.DB()); err == nil || settings.Join.Server == "" && !joined {
 		return config.RoleServer
 	}
 	settings.Cluster = cluster

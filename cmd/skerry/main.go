@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"skerry/cmd/skerry/internal/daemon"
 	"skerry/internal/supervise"
+	"skerry/server"
 )
 
 // errSilent fails a command that has already said why.
@@ -28,6 +30,9 @@ func main() {
 	}
 	if errors.Is(err, supervise.ErrBadSettings) {
 		os.Exit(supervise.ExitBadSettings)
+	}
+	if errors.Is(err, supervise.ErrRestart) {
+		os.Exit(supervise.ExitRestart)
 	}
 	os.Exit(1)
 }
@@ -59,7 +64,8 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.AddCommand(
-		serverCommand(), agentCommand(), controlCommand(), killallCommand(), tokenCommand(),
+		serverCommand(), agentCommand(), killallCommand(), tokenCommand(), snapshotCommand(), certificateCommand(), secretsEncryptCommand(),
+		childCommand(daemon.ControlCommand, daemon.Control), childCommand(server.ControllersCommand, daemon.Controllers),
 		statusCommand(), doctorCommand(), devCommand(), versionCommand(),
 	)
 	for _, t := range tools() {

@@ -25,23 +25,29 @@ func roleCommand(name, short string, role config.Role, run func(context.Context,
 	loader := config.Register(cmd.Flags(), role)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return supervise.BadSettings(loader.FlagError(err)) })
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		settings, warnings, err := loader.Load(os.Getenv)
-		for _, warning := range warnings {
-			log.Warnf("%s", warning)
-		}
+		settings, err := load(loader)
 		if err != nil {
-			return supervise.BadSettings(err)
+			return err
 		}
 		return run(cmd.Context(), settings)
 	}
 	return cmd
 }
 
-func controlCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: daemon.ControlCommand, Short: "The control process that `skerry server` starts", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return daemon.Control(cmd.Context()) },
+func load(loader *config.Loader) (*config.Settings, error) {
+	settings, warnings, err := loader.Load(os.Getenv)
+	for _, warning := range warnings {
+		log.Warnf("%s", warning)
 	}
+	if err != nil {
+		return nil, supervise.BadSettings(err)
+	}
+	return settings, nil
+}
+
+// childCommand is a process that `skerry server` starts.
+func childCommand(name string, run func(context.Context) error) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return run(cmd.Context()) }}
 }
 
 func killallCommand() *cobra.Command {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"skerry/agent"
 	"skerry/cmd/skerry/internal/daemon"
 	"skerry/internal/health"
+	"skerry/server"
 )
 
 func statusCommand() *cobra.Command {
@@ -23,6 +25,9 @@ func statusCommand() *cobra.Command {
 		report := daemon.Status(cmd.Context())
 		if err := show(report, func(w io.Writer) {
 			printComponents(w, report.Components)
+			if report.Datastore != nil {
+				printDatastore(w, report.Datastore)
+			}
 			if report.Connection != nil {
 				printConnection(w, report.Connection)
 			}
@@ -43,6 +48,22 @@ func printComponents(w io.Writer, components []health.Status) {
 		}
 		line := fmt.Sprintf("%-20s %-9s %s", c.Name, c.State, strings.ReplaceAll(detail, "\n", indent))
 		fmt.Fprintln(w, strings.TrimSpace(line))
+	}
+}
+
+func printDatastore(w io.Writer, d *server.Datastore) {
+	fmt.Fprintf(w, "\nStore   %s, used by %s\n", d.Kind, strings.Join(d.Servers, ", "))
+	for _, m := range d.Members {
+		role, state := "follower", "not reachable"
+		if m.Leader {
+			role = "leader"
+		} else if m.Learner {
+			role = "learner"
+		}
+		if m.Reachable {
+			state = fmt.Sprintf("lag %d, %.1f MiB", m.Lag, float64(m.SizeBytes)/(1<<20))
+		}
+		fmt.Fprintf(w, "Member  %s at %s, %s, %s\n", cmp.Or(m.Name, "(joining)"), m.PeerURL, role, state)
 	}
 }
 

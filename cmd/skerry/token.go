@@ -1,11 +1,8 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"text/tabwriter"
@@ -14,20 +11,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry/internal/health"
-	"skerry/internal/localapi"
-	"skerry/internal/paths"
 	"skerry/internal/token"
 )
 
 func tokenCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "token", Short: "Manage the tokens with which agents join"}
-	// The running server is found whatever its data directory.
-	cmd.PersistentFlags().StringP("data-dir", "d", "", "accepted for scripts written for k3s")
-	cmd.PersistentFlags().Lookup("data-dir").Hidden = true
-	cmd.AddCommand(tokenCreateCommand(), tokenListCommand(), tokenDeleteCommand(), tokenRotateCommand(), &cobra.Command{
+	cmd := group("token", "Manage the tokens with which nodes join", tokenCreateCommand(), tokenListCommand(), tokenDeleteCommand(), tokenRotateCommand(), &cobra.Command{
 		Use: "generate", Short: "Print a random bootstrap token, without creating it", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), token.NewBootstrap()) },
 	})
+	acceptDataDir(cmd)
 	return cmd
 }
 
@@ -112,14 +104,4 @@ func tokenRotateCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func askServer(ctx context.Context, method, route string, request, reply any) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	err := localapi.Call(ctx, paths.ControlSocket, method, route, request, reply)
-	if op := new(net.OpError); errors.As(err, &op) {
-		return health.Problemf("run this with sudo on a running server", "cannot reach the server's control process: %w", op.Err)
-	}
-	return err
 }

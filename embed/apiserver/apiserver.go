@@ -11,6 +11,7 @@ import (
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/flagz"
 	"k8s.io/apiserver/pkg/server/routes"
+	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 	basecompatibility "k8s.io/component-base/compatibility"
@@ -51,6 +52,10 @@ type Hooks struct {
 	Handler  func(http.Handler) http.Handler
 	// Egress, if set, carries connections to nodes, pods and Services.
 	Egress *Egress
+	// Secrets wraps the transformer through which Secrets are stored.
+	Secrets func(value.Transformer) value.Transformer
+	// MayDeleteNode can refuse the deletion of a Node.
+	MayDeleteNode func(ctx context.Context, name string) error
 }
 
 // Run serves until ctx ends.
@@ -66,7 +71,8 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true
-	generic.AdmissionControl = admission.NewChainHandler(ownTolerations{}, generic.AdmissionControl, subnetGuard{})
+	generic.AdmissionControl = admission.NewChainHandler(ownTolerations{}, generic.AdmissionControl, subnetGuard{}, nodeGuard(hooks.MayDeleteNode))
+	generic.RESTOptionsGetter = secretOptions{generic.RESTOptionsGetter, hooks.Secrets}
 	generic.SecureServing.Listener = hooks.Listener(generic.SecureServing.Listener)
 	if hooks.Egress != nil {
 		hooks.Egress.install(config)

@@ -52,6 +52,9 @@ func Value(args []string, name string) string {
 	return ""
 }
 
+// Given returns the value that a user's key=value pairs give to a flag.
+func Given(user []string, name string) string { return Value(Flags{}.Args(user), name) }
+
 // Join formats a list as a flag's value.
 func Join[T fmt.Stringer](items []T) string {
 	texts := make([]string, len(items))

@@ -6,11 +6,15 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"time"
+
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
 
 	"skerry/internal/atomicfile"
 )
@@ -31,44 +35,64 @@ func beginning() time.Time { return time.Date(1969, time.January, 1, 0, 0, 0, 0,
 type CA struct {
 	// Chain is the signing certificate, then its issuers if a user supplied any.
 	Chain []*x509.Certificate
-	key   crypto.Signer
+	// Bridges lead from this CA to those that it replaced, for clients that
+	// still trust only one of them.
+	Bridges []*x509.Certificate
+	key     crypto.Signer
 }
 
-// NewCA makes a CA and stores it.
-func NewCA(files Pair, name string, now time.Time) (*CA, error) {
-	key, err := NewKey(files.Key())
+// NewCA makes a CA, and returns its certificate and key as PEM.
+func NewCA(name string, now time.Time) (certificate, key []byte, err error) {
+	signer, err := GenerateKey()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: fmt.Sprintf("skerry-%s@%d", name, now.Unix())},
+		Subject:               pkix.Name{CommonName: fmt.Sprintf("skerry-%s@%d", name, now.Unix()), SerialNumber: rand.Text()[:8]},
 		NotBefore:             beginning(),
 		NotAfter:              now.Add(caLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	}
-	c, err := create(template, template, key.Public(), key)
+	c, err := create(template, template, signer.Public(), signer)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return &CA{Chain: []*x509.Certificate{c}, key: key}, atomicfile.Write(files.Cert(), Encode(c), 0o644)
+	key, err = keyutil.MarshalPrivateKeyToPEM(signer)
+	return Encode(c), key, err
 }
 
-// ReadCA reads a stored CA.
-func ReadCA(files Pair) (*CA, error) {
-	key, err := ReadKey(files.Key())
+// ParseCA reads a CA from PEM.
+func ParseCA(certificate, key []byte) (*CA, error) {
+	signer, err := ParseKey(key)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("its key %w", err)
 	}
-	chain, err := ReadChain(files.Cert(), key.Public())
-	if err != nil {
-		return nil, err
+	chain, err := cert.ParseCertsPEM(certificate)
+	switch {
+	case err != nil:
+		return nil, errors.New("its certificate cannot be read")
+	case !SameKey(chain[0].PublicKey, signer.Public()):
+		return nil, errors.New("its first certificate does not belong to its key")
+	case !chain[0].IsCA:
+		return nil, errors.New("its certificate is not a CA's")
 	}
-	if !chain[0].IsCA {
-		return nil, fmt.Errorf("%s is not a CA's certificate", files.Cert())
-	}
-	return &CA{Chain: chain, key: key}, nil
+	return &CA{Chain: chain, key: signer}, nil
+}
+
+// Vouch returns the bridges for a CA that replaces this one.
+func (ca *CA) Vouch(next *CA) ([]*x509.Certificate, error) {
+	own := next.Chain[0]
+	bridge, err := create(&x509.Certificate{
+		RawSubject: own.RawSubject, SubjectKeyId: own.SubjectKeyId, NotBefore: beginning(), NotAfter: own.NotAfter,
+		KeyUsage: x509.KeyUsageCertSign, IsCA: true, BasicConstraintsValid: true,
+	}, ca.Chain[0], own.PublicKey, ca.key)
+	return append([]*x509.Certificate{bridge}, ca.intermediates()...), err
+}
+
+func (ca *CA) intermediates() []*x509.Certificate {
+	return slices.Concat(ca.Chain[:len(ca.Chain)-1], ca.Bridges)
 }
 
 // Leaf says whom a certificate is for.
@@ -116,25 +140,31 @@ func (ca *CA) Sign(leaf Leaf, key crypto.PublicKey, now time.Time) ([]byte, erro
 	if err != nil {
 		return nil, err
 	}
-	return Encode(append([]*x509.Certificate{c}, ca.Chain[:len(ca.Chain)-1]...)...), nil
+	return Encode(append([]*x509.Certificate{c}, ca.intermediates()...)...), nil
 }
 
-// Ensure leaves a good certificate and key in files, and writes nothing if
-// they are there already.
-func (ca *CA) Ensure(files Pair, leaf Leaf, now time.Time) error {
-	key, err := EnsureKey(files.Key())
+// Ensure leaves a good certificate and key in files, and reports whether it had to write any.
+func (ca *CA) Ensure(files Pair, leaf Leaf, now time.Time) (renewed bool, err error) {
+	getKey := EnsureKey
+	if files.RotationRequested() {
+		getKey = NewKey
+	}
+	key, err := getKey(files.Key())
 	if err != nil {
-		return err
+		return false, err
 	}
 	chain, err := ReadChain(files.Cert(), key.Public())
 	if err == nil && leaf.Fits(chain[0], now) && chain[0].CheckSignatureFrom(ca.Chain[0]) == nil {
-		return nil
+		return false, nil
 	}
 	text, err := ca.Sign(leaf, key.Public(), now)
-	if err != nil {
-		return err
+	if err == nil {
+		err = atomicfile.Write(files.Cert(), text, 0o644)
 	}
-	return atomicfile.Write(files.Cert(), text, 0o644)
+	if err != nil {
+		return false, err
+	}
+	return true, files.Rotated()
 }
 
 // SelfSigned returns a certificate that only shows who holds key. It is valid

@@ -6,6 +6,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -26,6 +27,12 @@ func (p Pair) Cert() string { return string(p) + ".crt" }
 
 // Key is the key's file.
 func (p Pair) Key() string { return string(p) + ".key" }
+
+// Load reads both, as they are now.
+func (p Pair) Load() (*tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(p.Cert(), p.Key())
+	return &pair, err
+}
 
 // GenerateKey makes a key. P-256 takes a small device microseconds where RSA
 // takes seconds.
@@ -55,10 +62,19 @@ func ReadKey(path string) (crypto.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
+	key, err := ParseKey(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", path, err)
+	}
+	return key, nil
+}
+
+// ParseKey reads a key from PEM.
+func ParseKey(text []byte) (crypto.Signer, error) {
 	key, err := keyutil.ParsePrivateKeyPEM(text)
 	signer, ok := key.(crypto.Signer)
 	if err != nil || !ok {
-		return nil, fmt.Errorf("%s holds no private key", path)
+		return nil, errors.New("holds no private key, or only one with a passphrase")
 	}
 	return signer, nil
 }
@@ -100,4 +116,13 @@ func Encode(chain ...*x509.Certificate) []byte {
 		text = append(text, pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: c.Raw})...)
 	}
 	return text
+}
+
+// Pool returns a pool of certificates.
+func Pool(list ...*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, c := range list {
+		pool.AddCert(c)
+	}
+	return pool
 }

@@ -34,7 +34,8 @@ func (d setting) appliesTo(role Role) bool { return role == RoleServer || !d.ser
 
 // definitions lists every setting, each bound to its field of s.
 func definitions(s *Settings) []setting {
-	server := slices.Concat(serverSettings(&s.Server), clusterSettings(&s.Cluster), lackedServerSettings())
+	server := slices.Concat(serverSettings(&s.Server), clusterSettings(&s.Cluster),
+		datastoreSettings(&s.Datastore), snapshotSettings(&s.Snapshots), lackedServerSettings())
 	for i := range server {
 		server[i].serverOnly = true
 	}
@@ -57,9 +58,9 @@ func processSettings(s *Settings) []setting {
 func joinSettings(j *Join) []setting {
 	return []setting{
 		{name: "server", short: "s", k3s: "URL", into: one(&j.Server, "url", parseServerURL), secret: true,
-			help: "Server for an agent to join, as https://HOST:6443"},
+			help: "Server to join, as https://HOST:6443"},
 		{name: "token", short: "t", k3s: "TOKEN", into: one(&j.Token, "token", parseToken), secret: true,
-			help: "Token with which an agent joins; on a server's first start, the token to accept"},
+			help: "Token with which to join; on a cluster's first start, the token to accept"},
 		{name: "token-file", k3s: "TOKEN_FILE", into: one(&j.TokenFile, "path", parsePath),
 			help: "File that holds the token"},
 	}
@@ -150,6 +151,12 @@ func serverSettings(s *Server) []setting {
 			help: "File that holds the agent token"},
 		{name: "egress-selector-mode", def: "agent", into: one(&s.EgressMode, "mode", choice("agent", "pod", "cluster", "disabled")),
 			help: "disabled has the API server call nodes and pods directly; agent, pod and cluster all use the tunnels"},
+		{name: "secrets-encryption", def: "true", into: boolean(&s.EncryptSecrets),
+			help: "Encrypt Secrets in the datastore"},
+		{name: "secrets-encryption-provider", def: "aescbc", into: one(&s.EncryptionProvider, "name", choice("aescbc", "secretbox")),
+			help: "Cipher for Secrets: aescbc or secretbox"},
+		{name: "audit-log", into: boolean(&s.AuditLog),
+			help: "Record API requests in server/logs/audit.log"},
 		{name: "disable-agent", into: boolean(&s.DisableAgent),
 			help: "Run no node on this server"},
 		{name: "disable-controller-manager", into: boolean(&s.DisableControllerManager),

@@ -14,10 +14,11 @@ import (
 
 // Loader gathers the settings of one command.
 type Loader struct {
-	anyRole bool
-	role    Role
-	flags   *pflag.FlagSet
-	given   map[string]*flagValue
+	// only is set for a command that takes some of the settings.
+	only  func(name string) bool
+	role  Role
+	flags *pflag.FlagSet
+	given map[string]*flagValue
 
 	defaultFile string
 	hostname    func() (string, error)
@@ -30,8 +31,10 @@ func configSetting() setting {
 }
 
 // Register defines the role's flags. Call Load once they are parsed.
-func Register(flags *pflag.FlagSet, role Role) *Loader {
-	l := &Loader{role: role, flags: flags, given: map[string]*flagValue{}, defaultFile: paths.ConfigFile, hostname: os.Hostname}
+func Register(flags *pflag.FlagSet, role Role) *Loader { return register(flags, role, nil) }
+
+func register(flags *pflag.FlagSet, role Role, only func(string) bool) *Loader {
+	l := &Loader{only: only, role: role, flags: flags, given: map[string]*flagValue{}, defaultFile: paths.ConfigFile, hostname: os.Hostname}
 	for _, d := range append(definitions(&Settings{}), configSetting()) {
 		if !d.appliesTo(role) {
 			continue
@@ -41,6 +44,9 @@ func Register(flags *pflag.FlagSet, role Role) *Loader {
 			help += " (repeatable)"
 		}
 		l.given[d.name] = &flagValue{setting: d}
+		if only != nil && !only(d.name) {
+			continue
+		}
 		flag := flags.VarPF(l.given[d.name], d.name, d.short, help)
 		flag.Hidden = d.lack != nil
 		if d.into.shape == shapeBool {

@@ -38,9 +38,6 @@ func parseToken(text string) (string, error) {
 // completeJoin reads the token files.
 func (l *loading) completeJoin() error {
 	s := l.settings
-	if l.role == RoleServer && !l.anyRole && s.Join.Server != "" {
-		return health.Problemf("to add this machine as a node, run `skerry agent`", "%s: a server cannot join another", l.where("server"))
-	}
 	return errors.Join(
 		l.readToken("token", &s.Join.Token, s.Join.TokenFile),
 		l.readToken("agent-token", &s.Server.AgentToken, s.Server.AgentTokenFile),
@@ -52,7 +49,7 @@ func (l *loading) readToken(name string, into *string, file string) error {
 		return nil
 	}
 	text, err := textfile.Read(file, maxTokenFileBytes)
-	if errors.Is(err, fs.ErrNotExist) && l.role == RoleAgent {
+	if errors.Is(err, fs.ErrNotExist) && (l.role == RoleAgent || l.only != nil || l.settings.Join.Server != "" && name == "token") {
 		// People remove it once the node has joined.
 		l.warnIfMissing(name+"-file", file)
 		return nil
@@ -72,6 +69,3 @@ func (l *loading) readToken(name string, into *string, file string) error {
 	*into = filed
 	return nil
 }
-
-// AnyRole has a server's Loader accept an agent's settings too.
-func (l *Loader) AnyRole() { l.anyRole = true }

@@ -29,20 +29,8 @@ func lackedNodeSettings() []setting {
 
 func lackedServerSettings() []setting {
 	return slices.Concat(
-		refuse("Skerry keeps its data in SQLite on one server",
-			onOff("cluster-init").with("", "CLUSTER_INIT"), valued("datastore-endpoint").with("", "DATASTORE_ENDPOINT"),
-			onOff("cluster-reset").with("", "CLUSTER_RESET"), valued("cluster-reset-restore-path")),
-		ignore("Skerry uses neither etcd nor an external datastore",
-			valued("datastore-cafile").with("", "DATASTORE_CAFILE"), valued("datastore-certfile").with("", "DATASTORE_CERTFILE"),
-			valued("datastore-keyfile").with("", "DATASTORE_KEYFILE"), valued("etcd-arg"), onOff("etcd-expose-metrics")),
-		ignore("Skerry takes no snapshots", append(
-			family("etcd-", onOff, "disable-snapshots snapshot-compress s3 s3-skip-ssl-verify s3-insecure"),
-			family("etcd-", valued, "snapshot-schedule-cron snapshot-retention snapshot-dir snapshot-name "+
-				"s3-endpoint s3-region s3-bucket s3-folder s3-access-key s3-secret-key s3-session-token "+
-				"s3-bucket-lookup-type s3-endpoint-ca s3-proxy s3-timeout s3-retention s3-config-secret")...)...),
+		ignore("etcd serves its metrics on port 2379, to holders of its client certificate", onOff("etcd-expose-metrics")),
 		refuse("a server always runs the API server and the datastore", family("disable-", onOff, "apiserver etcd")...),
-		refuse("Skerry does not encrypt Secrets on disk", onOff("secrets-encryption")),
-		ignore("Skerry does not encrypt Secrets on disk", valued("secrets-encryption-provider")),
 		ignore("Skerry has no network policy controller", onOff("disable-network-policy")),
 		ignore("Skerry has no cloud controller", onOff("disable-cloud-controller"), valued("kube-cloud-controller-manager-arg")),
 		ignore("Skerry has no Helm controller", onOff("disable-helm-controller"), valued("helm-job-image")),

@@ -36,7 +36,7 @@ func (l *Loader) Load(getenv func(string) string) (s *Settings, warnings []strin
 	s = &Settings{}
 	ld := &loading{Loader: l, getenv: getenv, settings: s, known: definitions(s),
 		inFiles: map[string][]value{}, chosen: map[string][]value{}}
-	for _, step := range []func() error{l.checkDashes, ld.readFiles, ld.applyAll, ld.completeJoin, ld.completeNode, ld.completeCluster} {
+	for _, step := range []func() error{l.checkDashes, ld.readFiles, ld.applyAll, ld.completeJoin, ld.completeNode, ld.completeCluster, ld.completeDatastore, ld.overLastRun} {
 		if err := step(); err != nil {
 			return nil, ld.warnings, err
 		}
@@ -54,7 +54,7 @@ func (l *loading) applyAll() error {
 			continue
 		}
 		l.chosen[d.name] = split(d, l.choose(d))
-		apply := l.apply
+		apply := setting.apply
 		if d.lack != nil {
 			apply = l.answerLacked
 		}
@@ -130,7 +130,7 @@ func split(d setting, values []value) (items []value) {
 	return items
 }
 
-func (l *loading) apply(d setting, values []value) error {
+func (d setting) apply(values []value) error {
 	if len(values) == 0 && d.def != "" {
 		values = []value{{d.def, "default"}}
 	}

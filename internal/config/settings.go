@@ -21,6 +21,9 @@ type Settings struct {
 	Node    Node
 	Cluster Cluster
 	Server  Server
+
+	Datastore Datastore
+	Snapshots Snapshots
 }
 
 // Join says how a node enters its cluster.
@@ -98,6 +101,10 @@ type Server struct {
 	AgentToken     string // includes AgentTokenFile's
 	AgentTokenFile string
 	EgressMode     string // agent, pod, cluster or disabled
+
+	EncryptSecrets     bool
+	EncryptionProvider string // aescbc or secretbox
+	AuditLog           bool
 
 	DisableAgent             bool
 	DisableControllerManager bool

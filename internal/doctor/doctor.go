@@ -52,9 +52,9 @@ func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 		{"resolver", func() []Check { return checkResolver(s.Node.ResolvConf) }},
 		{"firewall", func() []Check {
 			needs := neededOpenings(s, role)
-			if hasPeers(root, role) {
+			if hasPeers(root, role) || usesRaft(s, role) {
 				networks, _ := hostNetworks() // the networks check reports a failure
-				needs = append(needs, peerOpenings(s, networks)...)
+				needs = append(needs, peerOpenings(s, role, networks)...)
 			}
 			return checkFirewalls(ctx, root, needs)
 		}},

@@ -87,7 +87,7 @@ func TestPortsForOtherNodes(t *testing.T) {
 	}
 	networks := []network{lan("172.17.0.0/16", "docker0", false), lan("192.168.1.0/24", "eth0", true), lan("fd00::/64", "eth0", true)}
 	s := defaults()
-	needs := peerOpenings(s, networks)
+	needs := peerOpenings(s, config.RoleAgent, networks)
 
 	expect(t, judgeIptables("iptables", ufwRules, needs), Warning, "for NODES put",
 		"from NODES to any port 8472 proto udp", "port 7946 proto tcp", "port 7946 proto udp", "port 7947 proto tcp")
@@ -107,7 +107,7 @@ func TestPortsForOtherNodes(t *testing.T) {
 	expect(t, judgeFirewalld(zone("accept"), needs), OK)
 
 	s.Cluster.FlannelBackend, s.Cluster.PodCIDRs = "wireguard-native", append(s.Cluster.PodCIDRs, netip.MustParsePrefix("fd42::/56"))
-	expect(t, judgeChain(input, "", peerOpenings(s, networks)), Warning, "ip saddr NODES udp dport 51820", "ip6 saddr NODES6 udp dport 51821")
+	expect(t, judgeChain(input, "", peerOpenings(s, config.RoleAgent, networks)), Warning, "ip saddr NODES udp dport 51820", "ip6 saddr NODES6 udp dport 51821")
 }
 
 func TestAnAgentLeavesClusterSettingsToItsServer(t *testing.T) {

@@ -80,7 +80,7 @@ func neededOpenings(s *config.Settings, role config.Role) []opening {
 
 // peerOpenings lists the ports that other nodes use, each with the uplink's
 // subnet. Their commands carry a source, because VXLAN has no authentication.
-func peerOpenings(s *config.Settings, networks []network) []opening {
+func peerOpenings(s *config.Settings, role config.Role, networks []network) []opening {
 	var needs []opening
 	add := func(ipv6 bool, protocol string, port uint16) {
 		if lan, ok := uplinkSubnet(networks, ipv6); ok {
@@ -95,6 +95,10 @@ func peerOpenings(s *config.Settings, networks []network) []opening {
 	add(false, "tcp", gossip.Port)
 	add(false, "udp", gossip.Port)
 	add(false, "tcp", wire.PeerPort)
+	if usesRaft(s, role) {
+		add(false, "tcp", wire.EtcdClientPort)
+		add(false, "tcp", wire.EtcdPeerPort)
+	}
 	return needs
 }
 

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,6 +49,11 @@ func neededPorts(s *config.Settings, role config.Role) []port {
 	}
 	if role == config.RoleServer {
 		ports = append(ports, port{network: "tcp", addr: s.Node.BindAddress, number: s.Server.Port, user: "the API server", move: "--https-listen-port=PORT"})
+		if usesRaft(s, role) {
+			for _, number := range []uint16{wire.EtcdClientPort, wire.EtcdPeerPort} {
+				ports = append(ports, port{network: "tcp", addr: s.Node.BindAddress, number: number, user: "etcd", move: "--bind-address=IP"})
+			}
+		}
 		if !s.Server.DisableControllerManager {
 			add("the controller manager", loopback, 10257, "kube-controller-manager-arg", s.Server.ControllerManagerArgs, "secure-port", "PORT")
 		}
@@ -74,6 +81,11 @@ func neededPorts(s *config.Settings, role config.Role) []port {
 		}
 	}
 	return ports
+}
+
+func usesRaft(s *config.Settings, role config.Role) bool {
+	_, err := os.Stat(filepath.Join(s.DataDir.DB(), "etcd"))
+	return role == config.RoleServer && s.Datastore.Endpoint == "" && (s.Datastore.ClusterInit || s.Join.Server != "" || err == nil)
 }
 
 // overlayPort is where a backend receives the traffic of a pod range, if on a port.

@@ -89,7 +89,7 @@ func (b *Board) Report(name string, err error) {
 	switch {
 	case err == nil:
 		state = OK
-	case errors.As(err, new(warning)):
+	case IsWarning(err):
 		state = Warned
 	case e.State == Starting && !known:
 		state = Starting

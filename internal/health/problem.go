@@ -42,6 +42,9 @@ func Warning(err error) error {
 	return warning{err}
 }
 
+// IsWarning reports whether err leaves its component working.
+func IsWarning(err error) bool { return errors.As(err, new(warning)) }
+
 type warning struct{ error }
 
 func (w warning) Unwrap() error { return w.error }

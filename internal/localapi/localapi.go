@@ -68,6 +68,14 @@ func Report[Out any](answer func(context.Context) Out) http.HandlerFunc {
 	return Handle(func(ctx context.Context, _ struct{}) (Out, error) { return answer(ctx), nil })
 }
 
+// Do is Handle for an action that takes nothing and answers nothing.
+func Do(action func()) http.HandlerFunc {
+	return Report(func(context.Context) struct{} {
+		action()
+		return struct{}{}
+	})
+}
+
 // Get decodes the reply to a GET of route into reply.
 func Get(ctx context.Context, socket, route string, reply any) error {
 	return Call(ctx, socket, http.MethodGet, route, struct{}{}, reply)

@@ -13,12 +13,13 @@ const (
 // State that must not outlive a boot.
 const (
 	Run              = "/run/skerry"
+	RunServer        = Run + "/server"
 	RunLock          = Run + "/lock"
 	RunSettings      = Run + "/settings.json"
 	LocalKubeconfig  = Run + "/agent/local.kubeconfig"
 	NodeSocket       = Run + "/node.sock"
 	ControlSocket    = Run + "/control.sock"
-	DatastoreSocket  = Run + "/datastore.sock"
+	DatastoreSocket  = RunServer + "/datastore.sock"
 	ContainerdState  = Run + "/containerd"
 	ContainerdSocket = ContainerdState + "/containerd.sock"
 	CNIConfig        = Run + "/cni/net.d"
@@ -44,6 +45,9 @@ func (d Data) Join(elem ...string) string {
 
 // Payload holds the unpacked helper programs, one folder per content hash.
 func (d Data) Payload() string { return d.Join("payload") }
+
+// Server holds the control role's own state.
+func (d Data) Server() string { return d.Join("server") }
 
 // ServerTLS holds the cluster's CAs and the control plane's certificates.
 func (d Data) ServerTLS() string { return d.Join("server", "tls") }

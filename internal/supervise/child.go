@@ -23,6 +23,9 @@ import (
 // again cannot help.
 const ExitBadSettings = 78
 
+// ExitRestart is the exit code (EX_TEMPFAIL) of a child that asks for a fresh start.
+const ExitRestart = 75
+
 // stableAfter is how long a process must live for its next crash to count as a first.
 const stableAfter = time.Minute
 
@@ -54,6 +57,11 @@ func (c *Child) Run(ctx context.Context, report func(error)) error {
 		}
 		if errors.Is(err, ErrBadSettings) {
 			return err
+		}
+		if errors.Is(err, ErrRestart) {
+			log.Infof("Restarting the %s process: %v", c.Command, err)
+			Sleep(ctx, backoff.Next())
+			continue
 		}
 		if time.Since(began) > stableAfter {
 			backoff.Reset()
@@ -94,6 +102,8 @@ func (c *Child) runOnce(ctx context.Context) error {
 	switch {
 	case cmd.ProcessState.ExitCode() == ExitBadSettings:
 		return BadSettings(errors.New(reason))
+	case cmd.ProcessState.ExitCode() == ExitRestart:
+		return Restart(errors.New(reason))
 	case reason != "":
 		return errors.New(reason)
 	case err == nil:

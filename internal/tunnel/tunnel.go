@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -37,6 +38,18 @@ func (c Conn) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return c.Reader.Read(p)
+}
+
+// Upgrade takes over a request's connection, and tells the caller so.
+func Upgrade(w http.ResponseWriter) (Conn, error) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return Conn{}, err
+	}
+	// A hijacked connection has no way left to report an error, so its next use finds it.
+	_ = conn.SetDeadline(time.Time{})
+	_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: skerry\r\n\r\n")
+	return Conn{Conn: conn, Reader: buffered}, nil
 }
 
 func config() *yamux.Config {

@@ -13,7 +13,8 @@ import (
 
 // The routes that a server adds to the API's port.
 const (
-	// CARoute serves the server CA's file to anyone.
+	// CARoute serves the server CA's file to anyone: with ?pin=HASH, the one
+	// that an older token pins.
 	CARoute = "/cacerts"
 	// JoinRoute takes a NodeRequest and answers with NodeCredentials. The
 	// caller shows a token, or the key with which it joined before.
@@ -22,6 +23,10 @@ const (
 	ClusterRoute = "/skerry/v1/cluster"
 	// TunnelRoute upgrades a node's connection to a tunnel.
 	TunnelRoute = "/skerry/v1/tunnel"
+	// ServerRoute tells a holder of the server token how to join as ?name=NAME.
+	ServerRoute = "/skerry/v1/server"
+	// ForwardRoute connects another server to ?address= through the tunnel of ?node=.
+	ForwardRoute = "/skerry/v1/forward"
 )
 
 // Both sides name the protocol that they speak, and a node its Kubernetes version.
@@ -44,6 +49,10 @@ type ClusterInfo struct {
 	GossipKey []byte         `json:"gossipKey"`
 	// Servers are host:port addresses.
 	Servers []string `json:"servers"`
+	// Trust is the Digest of the CAs that the node should have.
+	Trust string `json:"trust"`
+	// Lineage is new each time that the cluster is restored from a snapshot.
+	Lineage string `json:"lineage,omitempty"`
 	// Epoch is new at each start of the control process. Before it the datastore
 	// may have been restored, so resource versions from another epoch mean nothing.
 	Epoch string `json:"epoch,omitempty"`
@@ -68,6 +77,8 @@ type Refusal struct {
 	Reason Reason `json:"reason"`
 	Cause  string `json:"cause"`
 	Fix    string `json:"fix"`
+	// Lineage, beside Revoked, lets a node tell a restore from its deletion.
+	Lineage string `json:"lineage,omitempty"`
 }
 
 // Refusef returns a Refusal.

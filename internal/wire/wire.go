@@ -18,6 +18,12 @@ const (
 // PeerPort is the TCP port on which nodes serve each other.
 const PeerPort = 7947
 
+// The TCP ports on which servers reach each other's embedded etcd.
+const (
+	EtcdClientPort = 2379
+	EtcdPeerPort   = 2380
+)
+
 // AddressesSetAnnotation marks a Node that has set its own addresses, and so
 // need not wait for a cloud provider.
 const AddressesSetAnnotation = "skerry.internal/addresses-set"
@@ -53,6 +59,15 @@ type NodeCredentials struct {
 	NodeCA      string `json:"nodeCA"`
 	ClientCert  string `json:"clientCert"`
 	ServingCert string `json:"servingCert"`
+	Trust       Trust  `json:"trust"`
+}
+
+// Trust names the state of a cluster's CAs.
+type Trust struct {
+	// Digest changes when they do.
+	Digest string `json:"digest"`
+	// Pins are the hashes by which the cluster's tokens, old or new, pin it.
+	Pins []string `json:"pins"`
 }
 
 // Issuer signs a node's certificates.

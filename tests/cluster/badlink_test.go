@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/url"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -13,13 +12,6 @@ import (
 
 	"skerry/tests/harness"
 )
-
-func requireLinkTests(t *testing.T) {
-	t.Helper()
-	if os.Getenv("SKERRY_TEST_LINKS") != "1" {
-		t.Skip("this test is slow: run `make test-links`")
-	}
-}
 
 const (
 	auditLog    = "/var/log/reads.json"
@@ -32,7 +24,7 @@ rules: [{level: Metadata, users: ["system:node:edge"], verbs: [list, watch]}]
 )
 
 func TestLinksThatAreBad(t *testing.T) {
-	requireLinkTests(t)
+	harness.Slow(t, "links")
 	t.Parallel()
 	h := harness.NewHost(t)
 	h.WriteFile(t, "/etc/audit.yaml", auditPolicy, 0o644)

@@ -33,7 +33,7 @@ type chaos struct {
 }
 
 func TestLinksAndPowerFailAtRandom(t *testing.T) {
-	requireLinkTests(t)
+	harness.Slow(t, "links")
 	t.Parallel()
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SKERRY_SEED"), fmt.Sprint(rand.Uint32())), 10, 64)
 	if err != nil {

@@ -322,7 +322,8 @@ func TestOverlayNone(t *testing.T) {
 	})
 	c := harness.Connect(t, h, server)
 	installer := harness.Pod("installer", "write", "/net.d/10-own.conflist", `{"cniVersion": "1.0.0", "name": "own", "plugins": [
-		{"type": "bridge", "bridge": "own0", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": "10.42.77.0/24"}}]}`)
+		{"type": "bridge", "bridge": "own0", "isDefaultGateway": true, "ipam":
+			{"type": "skerry-ipam", "file": "/run/own-addresses.json", "runDir": "/run/own", "subnets": ["10.42.77.0/24"]}}]}`)
 	installer.Spec.NodeName, installer.Spec.HostNetwork, installer.Spec.RestartPolicy = "server", true, corev1.RestartPolicyNever
 	installer.Spec.Volumes = []corev1.Volume{{Name: "config", VolumeSource: corev1.VolumeSource{
 		HostPath: &corev1.HostPathVolumeSource{Path: "/etc/cni/net.d", Type: new(corev1.HostPathDirectoryOrCreate)},

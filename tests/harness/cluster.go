@@ -100,6 +100,7 @@ type Status struct {
 	Components []Component
 	Link       Link
 	Peers      []Peer
+	Datastore  Datastore
 	// ExitedZero is whether the command reported success.
 	ExitedZero bool `json:"-"`
 }

@@ -39,6 +39,17 @@ func Require(t testing.TB) {
 	}
 }
 
+// Slow skips a test that is too slow for CI, unless `make test-SUITE` runs it.
+func Slow(t testing.TB, suite string) {
+	t.Helper()
+	if !InSuite(suite) {
+		t.Skipf("this test is slow: run `make test-%s`", suite)
+	}
+}
+
+// InSuite reports whether `make test-SUITE` is running.
+func InSuite(suite string) bool { return os.Getenv("SKERRY_SUITE") == suite }
+
 // SkerryBinary is the program under test: SKERRY_BIN, or else bin/skerry.
 func SkerryBinary() string {
 	if path := os.Getenv("SKERRY_BIN"); path != "" {

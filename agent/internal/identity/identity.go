@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -45,8 +46,7 @@ func (d Dir) Fits(node wire.NodeRequest, now time.Time) bool {
 	leaf := certs.Leaf{User: wire.NodeUser(node.Name), Groups: []string{wire.NodeGroup}}
 	serving := leaf
 	serving.Hosts = node.Hosts()
-	_, trusted := d.TrustedCA()
-	return trusted && fits(d.Client(), d.ClientCA(), leaf, now) && fits(d.Serving(), d.NodeCA(), serving, now)
+	return d.TrustedCAs() != nil && !d.Client().RotationRequested() && fits(d.Client(), d.ClientCA(), leaf, now) && fits(d.Serving(), d.NodeCA(), serving, now)
 }
 
 func fits(files certs.Pair, caFile string, leaf certs.Leaf, now time.Time) bool {
@@ -67,16 +67,23 @@ func (d Dir) Whole() bool {
 	_, serving := tls.LoadX509KeyPair(d.Serving().Cert(), d.Serving().Key())
 	_, client := certs.ReadKey(d.Client().Key())
 	_, clientCA := cert.CertsFromFile(d.ClientCA())
-	_, trusted := d.TrustedCA()
-	return trusted && errors.Join(serving, client, clientCA) == nil
+	return d.TrustedCAs() != nil && errors.Join(serving, client, clientCA) == nil
 }
 
-// TrustedCA returns the server CA's file, if the node has one.
-func (d Dir) TrustedCA() ([]byte, bool) {
-	text, _ := os.ReadFile(d.ServerCA())
-	_, err := cert.ParseCertsPEM(text)
-	return text, err == nil
+// TrustedCAs returns the certificates that vouch for servers, if the node has any.
+func (d Dir) TrustedCAs() []*x509.Certificate {
+	trusted, _ := cert.CertsFromFile(d.ServerCA())
+	return trusted
 }
+
+// Trust names the CAs that the node has. It is empty if that is not known.
+func (d Dir) Trust() (trust wire.Trust) {
+	text, _ := os.ReadFile(d.file(trustFile))
+	_ = json.Unmarshal(text, &trust) // the next connect makes a damaged file again
+	return trust
+}
+
+const trustFile = "trust.json"
 
 // Proof returns the certificate to show to servers. They go by its key, so one
 // that the node signs itself is enough to get a real one.
@@ -142,5 +149,7 @@ func (d Dir) certify(ctx context.Context, node wire.NodeRequest, issue wire.Issu
 			return err
 		}
 	}
-	return nil
+	// Last, so that a renewal that is cut short is done again.
+	trust, err := json.Marshal(issued.Trust)
+	return errors.Join(err, atomicfile.Write(d.file(trustFile), trust, 0o644), d.Client().Rotated())
 }

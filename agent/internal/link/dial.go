@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"time"
 
+	"skerry/internal/certs"
 	"skerry/internal/health"
 	"skerry/internal/token"
 	"skerry/internal/version"
@@ -31,31 +32,23 @@ const (
 // errWrongCA means that whatever answered is not this cluster's server.
 var errWrongCA = errors.New("its certificate is not from this cluster's CA")
 
-// tlsConfig trusts the servers under ca, a CA file, and shows proof to them.
-func tlsConfig(ca []byte, proof *tls.Certificate) (*tls.Config, error) {
-	_, root, err := token.PinCA(ca)
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	roots.AddCert(root)
+// tlsConfig trusts the servers under the given CAs, and shows proof to them.
+func tlsConfig(trusted []*x509.Certificate, proof *tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:           tls.VersionTLS13, // which hides the node's name from the path
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return proof, nil },
 		// The check below replaces the usual one: the name to check is not the name dialled.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool(), DNSName: wire.ServerName}
-			for _, c := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(c)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
+			_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{
+				Roots: certs.Pool(trusted...), Intermediates: certs.Pool(state.PeerCertificates[1:]...), DNSName: wire.ServerName,
+			})
 			if errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) {
 				return errWrongCA
 			}
 			return err
 		},
-	}, nil
+	}
 }
 
 // route is a way to a server.
@@ -96,6 +89,9 @@ type conversation struct {
 	*tls.Conn
 	route
 	reader *bufio.Reader
+	// info is what the server said to greet, unless it gave a refusal.
+	info    *wire.ClusterInfo
+	refusal error
 }
 
 func (r route) converse(ctx context.Context, config *tls.Config) (*conversation, error) {
@@ -104,6 +100,20 @@ func (r route) converse(ctx context.Context, config *tls.Config) (*conversation,
 		return nil, err
 	}
 	return &conversation{Conn: conn, reader: bufio.NewReader(conn), route: r}, nil
+}
+
+// greet fails if the server cannot serve nodes now, so that another gets its turn.
+func (r route) greet(ctx context.Context, config *tls.Config) (*conversation, error) {
+	c, err := r.converse(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	c.info, c.refusal = askJSON[wire.ClusterInfo](ctx, c, wire.ClusterRoute, nil, nil)
+	if c.refusal != nil && !final(c.refusal) {
+		c.NetConn().Close()
+		return nil, c.refusal
+	}
+	return c, nil
 }
 
 // ask GETs path, or POSTs body to it, and returns the answer or a *wire.Refusal.
@@ -207,3 +217,6 @@ func refused(err error, reason wire.Reason) bool {
 	var refusal *wire.Refusal
 	return errors.As(err, &refusal) && refusal.Reason == reason
 }
+
+// final reports whether err is a refusal that waiting does not cure.
+func final(err error) bool { return errors.As(err, new(*wire.Refusal)) && !refused(err, wire.Busy) }

@@ -3,7 +3,9 @@ package link
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"slices"
 	"time"
 
 	"skerry/internal/health"
@@ -25,7 +27,7 @@ func Join(ctx context.Context, o Options, report func(error)) (*wire.ClusterInfo
 			return info, nil
 		case errors.Is(err, supervise.ErrBadSettings):
 			return nil, err
-		case errors.Is(err, errWrongCA), errors.As(err, new(*wire.Refusal)) && !refused(err, wire.Busy):
+		case errors.Is(err, errWrongCA), final(err):
 			return nil, supervise.BadSettings(explain(o.Server, err))
 		}
 		report(explain(o.Server, err))
@@ -40,14 +42,16 @@ func newBackoff() supervise.Backoff {
 }
 
 func (o Options) joinOnce(ctx context.Context) (*wire.ClusterInfo, error) {
-	ca, known := o.Identity.TrustedCA()
+	trusted := o.Identity.TrustedCAs()
+	known := trusted != nil
 	if !known {
-		var err error
-		if ca, err = o.fetchCA(ctx); err != nil {
+		root, err := o.fetchCA(ctx)
+		if err != nil {
 			return nil, err
 		}
+		trusted = append(trusted, root)
 	}
-	config, err := o.tlsConfig(ca)
+	config, err := o.tlsConfig(trusted)
 	if err != nil {
 		return nil, supervise.BadSettings(err)
 	}
@@ -67,7 +71,7 @@ func (o Options) joinOnce(ctx context.Context) (*wire.ClusterInfo, error) {
 }
 
 // fetchCA sends nothing secret, because it cannot know who answers.
-func (o Options) fetchCA(ctx context.Context) ([]byte, error) {
+func (o Options) fetchCA(ctx context.Context) (*x509.Certificate, error) {
 	if o.Token == nil {
 		return nil, supervise.BadSettings(health.Problemf("give it --token, from server/token in the server's data directory", "this node has not joined a cluster"))
 	}
@@ -76,30 +80,29 @@ func (o Options) fetchCA(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	defer c.Close()
-	ca, err := c.ask(ctx, wire.CARoute, nil, nil)
+	ca, err := c.ask(ctx, wire.CARoute+"?pin="+o.Token.CAHash, nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	hash, _, err := token.PinCA(ca)
+	hash, root, err := token.PinCA(ca)
 	if err != nil || o.Token.CAHash != "" && hash != o.Token.CAHash {
 		return nil, supervise.BadSettings(health.Problemf("check that --server and the token are of the same cluster; the token was not sent",
 			"the CA of %s is not the one that the token pins", o.Server))
 	}
-	return ca, nil
+	return root, nil
 }
 
-func (o Options) tlsConfig(ca []byte) (*tls.Config, error) {
+func (o Options) tlsConfig(trusted []*x509.Certificate) (*tls.Config, error) {
 	proof, err := o.Identity.Proof(o.Node.Name)
 	if err != nil {
 		return nil, err
 	}
-	return tlsConfig(ca, proof)
+	return tlsConfig(trusted, proof), nil
 }
 
 // CheckToken refuses a token of another cluster than the node has joined.
 func (o Options) CheckToken() error {
-	ca, known := o.Identity.TrustedCA()
-	if hash, _, _ := token.PinCA(ca); !known || o.Token == nil || o.Token.CAHash == "" || hash == o.Token.CAHash {
+	if pins := o.Identity.Trust().Pins; len(pins) == 0 || o.Token == nil || o.Token.CAHash == "" || slices.Contains(pins, o.Token.CAHash) {
 		return nil
 	}
 	return supervise.BadSettings(health.Problemf("to move it to the token's cluster, run `skerry killall` and remove "+string(o.Identity),

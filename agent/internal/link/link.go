@@ -42,6 +42,8 @@ type Hooks struct {
 	Changed func()
 	// Stale reports whether the node needs new certificates.
 	Stale func() bool
+	// Lineage returns the cluster's, as last learnt.
+	Lineage func() string
 	// Issue, if set, signs those in the server's place.
 	Issue wire.Issuer
 	// OutageFile, if set, keeps the start of an outage across reboots.
@@ -73,8 +75,9 @@ func (s Status) Direct() bool { return s.Connected && s.Via == "" }
 // Link is a node's connection to its server.
 type Link struct {
 	Options
-	hooks Hooks
-	wake  supervise.Trigger
+	hooks   Hooks
+	wake    supervise.Trigger
+	recheck supervise.Trigger
 
 	mu      sync.Mutex // guards the rest
 	status  Status
@@ -84,11 +87,15 @@ type Link struct {
 
 // New returns a Link that is down.
 func New(o Options, hooks Hooks) *Link {
-	return &Link{Options: o, hooks: hooks, wake: supervise.NewTrigger(), up: make(chan struct{}), status: Status{Server: o.Server, Since: outage(hooks.OutageFile).since()}}
+	return &Link{Options: o, hooks: hooks, wake: supervise.NewTrigger(), recheck: supervise.NewTrigger(),
+		up: make(chan struct{}), status: Status{Server: o.Server, Since: outage(hooks.OutageFile).since()}}
 }
 
 // Wake cuts a back-off short, because there is something new to try.
 func (l *Link) Wake() { l.wake.Fire() }
+
+// Recheck has the link look at the node's certificates now.
+func (l *Link) Recheck() { l.recheck.Fire() }
 
 // Status returns the link's state.
 func (l *Link) Status() Status {
@@ -146,7 +153,7 @@ func (l *Link) Run(ctx context.Context, report func(error)) error {
 		}
 		status, delay := l.set(nil, err), backoff.Next()
 		l.hooks.Failed(refused(err, wire.Revoked))
-		if errors.As(err, new(*wire.Refusal)) && !refused(err, wire.Busy) {
+		if final(err) {
 			delay = afterRefusal
 		} else if time.Since(status.Since) < quiet {
 			err = health.Passing(err)
@@ -167,13 +174,13 @@ var errLost = errors.New("the connection was lost")
 // use runs a session on c until it ends.
 func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, mayRejoin bool, up func()) error {
 	defer c.NetConn().Close()
-	info, err := askJSON[wire.ClusterInfo](ctx, c, wire.ClusterRoute, nil, nil)
-	if refused(err, wire.Revoked) && mayRejoin {
+	info, err := c.info, c.refusal
+	if refused(err, wire.Revoked) && (mayRejoin || l.restoredSince(err)) {
 		if err = l.Identity.Replace(ctx, l.Node, c.issuer(l.Token)); err == nil {
 			return supervise.Restart(errors.New("the node has joined again"))
 		}
 	}
-	if err == nil && l.hooks.Stale() {
+	if err == nil && (l.hooks.Stale() || info.Trust != l.Identity.Trust().Digest) {
 		config, err = l.renew(ctx, c)
 	}
 	if err != nil {
@@ -192,6 +199,7 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 		log.Infof("Reaching the server through node %s", c.via)
 		go l.awaitDirect(ctx, config, end)
 	}
+	go l.awaitStale(ctx, end)
 	l.set(newSession(ctx, c.route, info.Epoch, config), nil)
 	defer l.set(nil, errLost) // before it ends, so that nobody is handed a dead session
 	outage(l.hooks.OutageFile).end()
@@ -200,23 +208,17 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 	return health.Problemf("none is needed if it comes back; this node keeps trying", "%w: %w", errLost, err)
 }
 
-func (l *Link) renew(ctx context.Context, c *conversation) (*tls.Config, error) {
-	issue := l.hooks.Issue
-	if issue == nil {
-		issue = c.issuer(nil)
-	}
-	if err := l.Identity.Renew(ctx, l.Node, issue); err != nil {
-		return nil, err
-	}
-	ca, _ := l.Identity.TrustedCA()
-	return l.tlsConfig(ca)
+// restoredSince reports whether the cluster has gone back to a snapshot, which
+// may be from before this node joined.
+func (l *Link) restoredSince(revoked error) bool {
+	var refusal *wire.Refusal
+	return l.Token != nil && errors.As(revoked, &refusal) && refusal.Lineage != l.hooks.Lineage()
 }
 
 // race dials every known server and then the relays, each a moment after the
 // one before, and keeps the first that proves to be our server.
 func (l *Link) race(ctx context.Context) (*conversation, *tls.Config, error) {
-	ca, _ := l.Identity.TrustedCA()
-	config, err := l.tlsConfig(ca)
+	config, err := l.tlsConfig(l.Identity.TrustedCAs())
 	if err != nil {
 		return nil, nil, health.Problemf("restart Skerry with a token", "the node's identity in %s is damaged: %w", l.Identity, err)
 	}
@@ -229,6 +231,10 @@ func (l *Link) race(ctx context.Context) (*conversation, *tls.Config, error) {
 		}})
 	}
 	c, err := first(ctx, routes, config)
+	if errors.Is(err, errWrongCA) && l.hooks.Issue != nil {
+		// Its own server has been restored from another cluster's snapshot.
+		err = errors.Join(err, l.Identity.Renew(ctx, l.Node, l.hooks.Issue))
+	}
 	if err != nil {
 		return nil, nil, explain(server, err)
 	}
@@ -245,7 +251,7 @@ func (l *Link) directRoutes() (routes []route) {
 func first(ctx context.Context, routes []route, config *tls.Config) (*conversation, error) {
 	var attempts []func(context.Context) (*conversation, error)
 	for _, r := range routes {
-		attempts = append(attempts, func(ctx context.Context) (*conversation, error) { return r.converse(ctx, config) })
+		attempts = append(attempts, func(ctx context.Context) (*conversation, error) { return r.greet(ctx, config) })
 	}
 	return supervise.Race(ctx, headStart, attempts)
 }

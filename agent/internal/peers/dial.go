@@ -24,7 +24,7 @@ const (
 func (p Peers) dial(ctx context.Context, node *corev1.Node) (net.Conn, error) {
 	dialer := tls.Dialer{Config: &tls.Config{
 		MinVersion:           tls.VersionTLS13,
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return load(p.Identity.Client()) },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return p.Identity.Client().Load() },
 		// The check below replaces the usual one: it goes by the node's name.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {

@@ -44,7 +44,7 @@ func (p Peers) nodeOf(state tls.ConnectionState, caFile string, usage x509.ExtKe
 	if at.After(leaf.NotAfter) {
 		at = leaf.NotAfter
 	}
-	if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}}); err != nil {
+	if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: certs.Pool(state.PeerCertificates[1:]...), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}}); err != nil {
 		return "", err
 	}
 	name, ok := strings.CutPrefix(leaf.Subject.CommonName, wire.NodeUser(""))
@@ -52,11 +52,6 @@ func (p Peers) nodeOf(state tls.ConnectionState, caFile string, usage x509.ExtKe
 		return "", errors.New("not a node of this cluster")
 	}
 	return name, nil
-}
-
-func load(files certs.Pair) (*tls.Certificate, error) {
-	pair, err := tls.LoadX509KeyPair(files.Cert(), files.Key())
-	return &pair, err
 }
 
 // addresses lists where a node may answer: at its own address, and inside the

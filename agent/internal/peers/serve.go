@@ -46,7 +46,7 @@ func (p Peers) Serve(ctx context.Context, offer Offer) error {
 		_ = server.Serve(tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{
 			MinVersion:     tls.VersionTLS13,
 			ClientAuth:     tls.RequireAnyClientCert,
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return load(p.Identity.Serving()) },
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.Identity.Serving().Load() },
 			VerifyConnection: func(state tls.ConnectionState) error {
 				_, err := p.nodeOf(state, p.Identity.ClientCA(), x509.ExtKeyUsageClientAuth)
 				return err

@@ -62,7 +62,8 @@ func (r *Router) locate(ip netip.Addr, nodes []*corev1.Node) string {
 	text := ip.String()
 	pods, _ := r.pods.List(labels.Everything())
 	for _, pod := range pods {
-		if pod.Status.Phase == corev1.PodRunning && slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: text}) && r.Tunnels.Connected(pod.Spec.NodeName) {
+		if pod.Status.Phase == corev1.PodRunning && slices.Contains(pod.Status.PodIPs, corev1.PodIP{IP: text}) &&
+			(r.Tunnels.Connected(pod.Spec.NodeName) || len(r.Tunnels.Peers.Addresses()) > 0) {
 			return pod.Spec.NodeName
 		}
 	}

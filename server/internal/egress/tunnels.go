@@ -4,6 +4,7 @@ package egress
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -18,6 +19,8 @@ const reconnectWait = 6 * time.Second
 
 // Tunnels holds each connected node's tunnel.
 type Tunnels struct {
+	Peers Peers
+
 	byNode sync.Map // of name to *tunnel.Dialer
 }
 
@@ -51,15 +54,27 @@ func (t *Tunnels) dial(ctx context.Context, node, address string) (net.Conn, err
 	waiting, cancel := context.WithTimeout(ctx, reconnectWait)
 	defer cancel()
 	for {
-		if dialer, ok := t.byNode.Load(node); ok {
-			conn, err := dialer.(*tunnel.Dialer).Dial(ctx, address)
-			if err != nil {
-				return nil, fmt.Errorf("through the tunnel of node %s: %w", node, err)
-			}
-			return conn, nil
+		conn, err := t.dialHere(ctx, node, address)
+		if errors.Is(err, errNotHere) {
+			conn, err = t.Peers.dial(ctx, node, address)
 		}
-		if !supervise.Sleep(waiting, 50*time.Millisecond) {
-			return nil, fmt.Errorf("node %s is not connected to this server; run `skerry status` on it", node)
+		if !errors.Is(err, errNotHere) {
+			return conn, err
+		}
+		if !supervise.Sleep(waiting, 100*time.Millisecond) {
+			return nil, fmt.Errorf("node %s is not connected to a server; run `skerry status` on it", node)
 		}
 	}
+}
+
+func (t *Tunnels) dialHere(ctx context.Context, node, address string) (net.Conn, error) {
+	dialer, ok := t.byNode.Load(node)
+	if !ok {
+		return nil, errNotHere
+	}
+	conn, err := dialer.(*tunnel.Dialer).Dial(ctx, address)
+	if err != nil {
+		return nil, fmt.Errorf("through the tunnel of node %s: %w", node, err)
+	}
+	return conn, nil
 }

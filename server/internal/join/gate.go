@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
@@ -23,6 +25,7 @@ import (
 	"skerry/internal/wire"
 	"skerry/server/internal/egress"
 	"skerry/server/internal/pki"
+	"skerry/server/internal/servers"
 	"skerry/server/internal/tokens"
 )
 
@@ -32,9 +35,11 @@ type Options struct {
 	Authority *pki.Authority
 	Tokens    tokens.Store
 	Tunnels   *egress.Tunnels
-	Cluster   wire.ClusterInfo
-	// OwnNode is the server's name. Its node has certificates but no record.
-	OwnNode string
+	Cluster   func() wire.ClusterInfo
+	// Servers' nodes have certificates but no record, and use only their own server.
+	Servers *servers.Registry
+	// Offer is the answer to a machine that would become a server.
+	Offer func(ctx context.Context, name string) (servers.Offer, error)
 	// Kubernetes is the server's version.
 	Kubernetes string
 }
@@ -45,7 +50,11 @@ type Gate struct {
 	records     *records
 	connections *connections
 	limiter     *limiter
-	open        atomic.Bool
+	// doubts limits how often strangers can make the gate ask the datastore.
+	doubts *rate.Limiter
+	open   atomic.Bool
+	// storeDown is why the datastore cannot be used, if it cannot.
+	storeDown atomic.Pointer[error]
 }
 
 // identity is who a connection has proved to hold the key of, and whose key
@@ -56,9 +65,10 @@ type identity struct{ node, key string }
 func New(o Options) *Gate {
 	return &Gate{
 		Options:     o,
-		records:     &records{client: o.Client, changed: supervise.NewTrigger(), reserved: map[string]time.Time{}},
+		records:     &records{client: o.Client, changed: supervise.NewTrigger()},
 		connections: &connections{open: map[[2]string]*connection{}},
 		limiter:     newLimiter(),
+		doubts:      rate.NewLimiter(10, 50),
 	}
 }
 
@@ -84,6 +94,26 @@ func (g *Gate) Run(ctx context.Context, report func(error)) error {
 	})
 }
 
+// SetStore takes the state of the datastore. Without one, nodes are sent to other servers.
+func (g *Gate) SetStore(down error) {
+	if down == nil {
+		g.storeDown.Store(nil)
+	} else if g.storeDown.Swap(&down) == nil {
+		g.Tunnels.Close()
+	}
+}
+
+// closed returns why no node may come in, if none may.
+func (g *Gate) closed() error {
+	if !g.open.Load() {
+		return wire.Refusef(wire.Busy, "wait for it", "the server is starting or stopping")
+	}
+	if g.storeDown.Load() != nil {
+		return wire.Refusef(wire.Busy, "run `skerry status` on the server", "the server has lost its datastore or its quorum")
+	}
+	return nil
+}
+
 // Wrap puts the Gate in front of the API.
 func (g *Gate) Wrap(api http.Handler) http.Handler {
 	routes := g.routes()
@@ -100,8 +130,20 @@ func (g *Gate) Wrap(api http.Handler) http.Handler {
 				return
 			}
 		}
+		// It would wait for its time limit, and leave open whether it took effect.
+		if g.storeDown.Load() != nil && changesObjects(r) {
+			refusal := apierrors.NewServiceUnavailable("this server has lost its datastore or its quorum, and refuses writes; run `skerry status` on it").Status()
+			refusal.Kind, refusal.APIVersion = "Status", "v1"
+			reply(w, int(refusal.Code), refusal)
+			return
+		}
 		api.ServeHTTP(w, r)
 	})
+}
+
+// changesObjects leaves out the reviews, which are questions.
+func changesObjects(r *http.Request) bool {
+	return r.Method != http.MethodGet && r.Method != http.MethodHead && !strings.HasSuffix(r.URL.Path, "reviews")
 }
 
 // claim returns the node that a request's certificate names. The handshake has
@@ -119,21 +161,23 @@ func claim(r *http.Request) (id identity, claimed bool) {
 // admit goes by the key alone, so that a node whose certificate has expired
 // can still renew it.
 func (g *Gate) admit(r *http.Request, id identity) error {
-	if !g.open.Load() {
-		return starting()
+	if err := g.closed(); err != nil {
+		return err
 	}
-	if id.node == g.OwnNode && g.Authority.Signed(pki.ClientCA, r.TLS.PeerCertificates[0]) {
+	if id.node == g.Servers.Self.Name && g.Authority.Signed(pki.ClientCA, r.TLS.PeerCertificates[0]) {
 		return nil
 	}
 	if g.connections.admit(r, id, g.records.allows) {
 		return nil
 	}
-	return wire.Refusef(wire.Revoked, "to join again, restart the agent with a valid token",
+	// A revoked node stops its pods, so the word of a cache is not enough.
+	if g.Servers.Has(id.node) || !g.doubts.Allow() || !g.records.surelyRevoked(r.Context(), id) {
+		return wire.Refusef(wire.Busy, "wait, or if it lasts, run `skerry status` on the server", "the server cannot tell yet whether this node has joined")
+	}
+	refusal := wire.Refusef(wire.Revoked, "to join again, restart the agent with a valid token",
 		"the credentials of node %.63q are revoked: its Node was deleted, or it never joined this cluster", id.node)
-}
-
-func starting() error {
-	return wire.Refusef(wire.Busy, "wait for it", "the server is starting or stopping")
+	refusal.Lineage = g.Cluster().Lineage
+	return refusal
 }
 
 func fingerprint(key crypto.PublicKey) (string, error) {

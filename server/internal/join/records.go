@@ -3,7 +3,6 @@ package join
 import (
 	"context"
 	"errors"
-	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -20,12 +20,13 @@ import (
 	"skerry/internal/log"
 	"skerry/internal/supervise"
 	"skerry/internal/wire"
+	"skerry/server/internal/servers"
 )
 
 // A join is recorded in a Secret in kube-system, which no node can read or
 // write. The version of its format ends its type.
 const (
-	recordSuffix                   = ".join.skerry"
+	recordSuffix                   = servers.AgentRecordSuffix
 	recordType   corev1.SecretType = "skerry.internal/join.v1"
 	// keyField is the fingerprint of the node's key.
 	keyField = "key"
@@ -46,8 +47,7 @@ type records struct {
 	synced  func() bool
 	changed supervise.Trigger
 
-	mu       sync.Mutex // guards reserved, and is held through a claim
-	reserved map[string]time.Time
+	mu sync.Mutex // held through a claim
 }
 
 func (r *records) watch(factory informers.SharedInformerFactory) {
@@ -76,6 +76,21 @@ func (r *records) allows(id identity) bool {
 	return !void(record, node)
 }
 
+// surelyRevoked asks the datastore: the node may just have joined through another server.
+func (r *records) surelyRevoked(ctx context.Context, id identity) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if len(validation.IsDNS1123Subdomain(id.node)) > 0 {
+		return true
+	}
+	record, err := r.client.CoreV1().Secrets(metav1.NamespaceSystem).Get(ctx, id.node+recordSuffix, metav1.GetOptions{})
+	if err != nil {
+		return apierrors.IsNotFound(err)
+	}
+	node, err := r.liveNode(ctx, id.node)
+	return record.Type != recordType || string(record.Data[keyField]) != id.key || err == nil && void(record, node)
+}
+
 func void(record *corev1.Secret, node *corev1.Node) bool {
 	uid := string(record.Data[uidField])
 	return uid != "" && (node == nil || string(node.UID) != uid)
@@ -96,7 +111,7 @@ func (r *records) claim(ctx context.Context, id identity, connected bool) error 
 		return err
 	case !void(old, node) && string(old.Data[keyField]) == id.key:
 		return nil
-	case !void(old, node) && (node != nil || connected || time.Since(r.reserved[id.node]) < reservation):
+	case !void(old, node) && (node != nil || connected || time.Since(old.CreationTimestamp.Time).Abs() < reservation):
 		return nameTaken(id.node)
 	default:
 		if err := r.delete(ctx, old); err != nil {
@@ -107,8 +122,9 @@ func (r *records) claim(ctx context.Context, id identity, connected bool) error 
 		ObjectMeta: metav1.ObjectMeta{Name: id.node + recordSuffix},
 		Type:       recordType, StringData: map[string]string{keyField: id.key},
 	}, metav1.CreateOptions{})
-	maps.DeleteFunc(r.reserved, func(_ string, since time.Time) bool { return time.Since(since) > reservation })
-	r.reserved[id.node] = time.Now()
+	if apierrors.IsAlreadyExists(err) { // through another server
+		return nameTaken(id.node)
+	}
 	return err
 }
 

@@ -30,8 +30,8 @@ const (
 
 func (g *Gate) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+wire.CARoute, func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(w, g.Authority.PEM(pki.ServerCA))
+	mux.HandleFunc("GET "+wire.CARoute, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, g.Authority.PinnedCA(r.URL.Query().Get("pin")))
 	})
 	handle := func(pattern string, serve func(http.ResponseWriter, *http.Request) error) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -49,12 +49,14 @@ func (g *Gate) routes() http.Handler {
 	handle("POST "+wire.JoinRoute, g.serveJoin)
 	handle("GET "+wire.ClusterRoute, g.serveCluster)
 	handle("GET "+wire.TunnelRoute, g.serveTunnel)
+	handle("GET "+wire.ServerRoute, g.serveOffer)
+	handle("GET "+wire.ForwardRoute, g.serveForward)
 	return mux
 }
 
 func (g *Gate) serveJoin(w http.ResponseWriter, r *http.Request) error {
-	if !g.open.Load() {
-		return starting()
+	if err := g.closed(); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), joinTimeout)
 	defer cancel()
@@ -136,7 +138,7 @@ func readRequest(body io.Reader) (request wire.NodeRequest, id identity, err err
 	if err := json.NewDecoder(io.LimitReader(body, wire.MaxMessageBytes)).Decode(&request); err != nil {
 		return request, id, err
 	}
-	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 || len(request.Name) > validation.LabelValueMaxLength {
+	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 || len(request.Name) > validation.LabelValueMaxLength || request.Name == wire.ServerName {
 		return request, id, errors.New("the node's name is not valid")
 	}
 	if len(request.IPs) > maxNodeIPs || slices.ContainsFunc(request.IPs, func(ip netip.Addr) bool { return !ip.IsValid() || wire.IsTunnelAddress(ip) }) {
@@ -156,8 +158,8 @@ func readRequest(body io.Reader) (request wire.NodeRequest, id identity, err err
 
 // enrol returns once the node's next request would be admitted.
 func (g *Gate) enrol(ctx context.Context, id identity) error {
-	if id.node == g.OwnNode {
-		return wire.Refusef(wire.NameTaken, "choose another --node-name", "the node name %q is taken by the server", id.node)
+	if g.Servers.Has(id.node) {
+		return wire.Refusef(wire.NameTaken, "choose another --node-name", "the node name %q is taken by a server", id.node)
 	}
 	if err := g.records.claim(ctx, id, g.Tunnels.Connected(id.node)); err != nil {
 		return err
@@ -186,7 +188,7 @@ func (g *Gate) serveCluster(w http.ResponseWriter, r *http.Request) error {
 	if _, err := g.member(r); err != nil {
 		return err
 	}
-	return json.NewEncoder(w).Encode(g.Cluster)
+	return json.NewEncoder(w).Encode(g.Cluster())
 }
 
 func (g *Gate) serveTunnel(w http.ResponseWriter, r *http.Request) error {
@@ -194,16 +196,12 @@ func (g *Gate) serveTunnel(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	conn, buffered, err := http.NewResponseController(w).Hijack()
+	conn, err := tunnel.Upgrade(w)
 	if err != nil {
 		return wire.Refusef(wire.BadRequest, "use HTTP/1.1", "this connection cannot become a tunnel")
 	}
 	defer conn.Close()
-	// A hijacked connection has no way left to report an error.
-	_ = conn.SetDeadline(time.Time{})
-	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: yamux\r\n\r\n"); err == nil {
-		g.Tunnels.Serve(id.node, tunnel.Conn{Conn: conn, Reader: buffered})
-	}
+	g.Tunnels.Serve(id.node, conn)
 	return nil
 }
 
@@ -217,7 +215,11 @@ func refuse(w http.ResponseWriter, err error) {
 		wire.BadToken: http.StatusUnauthorized, wire.Revoked: http.StatusUnauthorized,
 		wire.NameTaken: http.StatusConflict, wire.Busy: http.StatusTooManyRequests,
 	}[refusal.Reason]
+	reply(w, cmp.Or(status, http.StatusBadRequest), refusal)
+}
+
+func reply(w http.ResponseWriter, status int, body any) {
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(cmp.Or(status, http.StatusBadRequest))
-	_ = json.NewEncoder(w).Encode(refusal)
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body)
 }

@@ -4,17 +4,21 @@ package pki
 import (
 	"context"
 	"crypto"
+	"crypto/sha256"
 	"crypto/x509"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/client-go/util/cert"
 
 	"skerry/internal/certs"
 	"skerry/internal/health"
+	"skerry/internal/token"
 	"skerry/internal/wire"
+	"skerry/server/internal/keyring"
 )
 
 // The CAs, by the names of their files.
@@ -25,65 +29,97 @@ const (
 	// NodeCA signs nodes' serving certificates. A node names its own
 	// addresses, so with ServerCA it could pose as a server.
 	NodeCA = "node-ca"
+	EtcdCA = "etcd-ca"
 )
 
-// Dir is the folder of the cluster's keys and certificates.
-type Dir string
-
-// Pair returns the files of a CA or a leaf.
-func (d Dir) Pair(name string) certs.Pair { return certs.Pair(filepath.Join(string(d), name)) }
-
-// ServiceKey is the file of the key that signs service-account tokens.
-func (d Dir) ServiceKey() string { return d.Pair("service").Key() }
+func caNames() []string { return []string{ServerCA, ClientCA, RequestHeaderCA, NodeCA, EtcdCA} }
 
 // Authority is the cluster's CAs.
 type Authority struct {
-	Dir
-	cas map[string]*certs.CA
-	now func() time.Time
+	ring *keyring.Ring
+	cas  map[string]*certs.CA
+	now  func() time.Time
 }
 
-// Open reads the CAs in dir. Only for a cluster that has never run does it
-// make the missing ones: a new CA would lock out every client of an old cluster.
-func Open(dir Dir, newCluster bool, now func() time.Time) (*Authority, error) {
-	a := &Authority{Dir: dir, cas: map[string]*certs.CA{}, now: now}
-	for _, name := range []string{ServerCA, ClientCA, RequestHeaderCA, NodeCA} {
-		files := dir.Pair(name)
-		ca, err := certs.ReadCA(files)
-		// The certificate is written last, so a key alone is from a start that was cut short.
-		if newCluster && missing(files.Cert()) {
-			ca, err = certs.NewCA(files, name, now())
-		} else if err != nil {
-			err = irreplaceable("CA", err)
-		}
+// New returns the authority of a ring.
+func New(ring *keyring.Ring, now func() time.Time) (*Authority, error) {
+	a := &Authority{ring: ring, cas: map[string]*certs.CA{}, now: now}
+	for _, name := range caNames() {
+		ca, err := parseCA(ring.CAs[name])
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("the cluster's %s is damaged: %w", name, err)
 		}
 		a.cas[name] = ca
-	}
-	if newCluster && missing(dir.ServiceKey()) {
-		_, err := certs.NewKey(dir.ServiceKey())
-		return a, err
-	}
-	if _, err := certs.ReadKey(dir.ServiceKey()); err != nil {
-		return nil, irreplaceable("service-account key", err)
 	}
 	return a, nil
 }
 
-func missing(path string) bool {
-	_, err := os.Stat(path)
-	return errors.Is(err, fs.ErrNotExist)
+func parseCA(stored keyring.CA) (*certs.CA, error) {
+	ca, err := certs.ParseCA([]byte(stored.Cert), []byte(stored.Key))
+	if err == nil && stored.Bridges != "" {
+		ca.Bridges, err = cert.ParseCertsPEM([]byte(stored.Bridges))
+	}
+	return ca, err
 }
 
-func irreplaceable(what string, err error) error {
-	return health.Problemf("restore the file from a backup; Skerry never replaces it, because every client would be locked out",
-		"the cluster's %s is damaged: %w", what, err)
+// TrustOf names the state of a ring's CAs.
+func TrustOf(r *keyring.Ring) wire.Trust {
+	state, _ := json.Marshal([]any{r.CAs, r.ServiceKey, r.FormerServiceKeys}) // it has only texts
+	trust := wire.Trust{Digest: fmt.Sprintf("%x", sha256.Sum256(state))}
+	for _, file := range serverCAFiles(r) {
+		pin, _, _ := token.PinCA([]byte(file)) // it was read as a certificate
+		trust.Pins = append(trust.Pins, pin)
+	}
+	return trust
 }
 
-// Ensure leaves a good certificate and key under name, signed by the named CA.
-func (a *Authority) Ensure(name, ca string, leaf certs.Leaf) error {
-	return a.cas[ca].Ensure(a.Pair(name), leaf, a.now())
+// Trust names the state of these CAs.
+func (a *Authority) Trust() wire.Trust { return TrustOf(a.ring) }
+
+// CheckExpiry warns of a user's CA that is near its end. Skerry's own last 50 years.
+func (a *Authority) CheckExpiry() error {
+	for _, name := range caNames() {
+		if end := a.cas[name].Chain[0].NotAfter; time.Until(end) < 90*24*time.Hour {
+			return health.Problemf("run `skerry certificate rotate-ca`, or correct the clock", "%s expires on %s", name, end.Format(time.DateOnly))
+		}
+	}
+	return nil
+}
+
+// Pin is the hash by which new tokens pin a ring's cluster.
+func Pin(r *keyring.Ring) string { return TrustOf(r).Pins[0] }
+
+func serverCAFiles(r *keyring.Ring) []string {
+	return append([]string{r.CAs[ServerCA].Cert}, r.PastServerCAs...)
+}
+
+// PinnedCA returns the server CA's file that has a pin, or else the current one.
+func (a *Authority) PinnedCA(pin string) string {
+	return serverCAFiles(a.ring)[max(0, slices.Index(TrustOf(a.ring).Pins, pin))]
+}
+
+// Trusted returns the certificates that vouch for the named CA's leaves. A
+// user's root is not among them, for it may have signed much else.
+func (a *Authority) Trusted(ca string) []*x509.Certificate {
+	trusted := []*x509.Certificate{a.cas[ca].Chain[0]}
+	for _, file := range a.ring.CAs[ca].Former {
+		if chain, err := cert.ParseCertsPEM([]byte(file)); err == nil {
+			trusted = append(trusted, chain[0])
+		}
+	}
+	return trusted
+}
+
+// serverBundle is for pods and kubeconfigs. It has the roots too, without
+// which OpenSSL trusts nothing.
+func (a *Authority) serverBundle() string {
+	ca := a.ring.CAs[ServerCA]
+	return ca.Cert + strings.Join(ca.Former, "")
+}
+
+// Ensure leaves a good certificate and key in files, signed by the named CA.
+func (a *Authority) Ensure(files certs.Pair, ca string, leaf certs.Leaf) (renewed bool, err error) {
+	return a.cas[ca].Ensure(files, leaf, a.now())
 }
 
 // IssueNode is a wire.Issuer.
@@ -98,19 +134,23 @@ func (a *Authority) IssueNode(_ context.Context, req wire.NodeRequest) (*wire.No
 	if err != nil {
 		return nil, err
 	}
+	trusted := func(ca string) string { return string(certs.Encode(a.Trusted(ca)...)) }
 	return &wire.NodeCredentials{
-		ServerCA: a.PEM(ServerCA), ClientCA: a.PEM(ClientCA), NodeCA: a.PEM(NodeCA),
-		ClientCert: client, ServingCert: serving,
+		ServerCA: trusted(ServerCA), ClientCA: trusted(ClientCA), NodeCA: trusted(NodeCA),
+		ClientCert: client, ServingCert: serving, Trust: TrustOf(a.ring),
 	}, nil
 }
 
-// Signed reports whether the named CA signed c, however long ago.
+// Signed reports whether the named CA, or a former one that is still trusted,
+// signed c, however long ago.
 func (a *Authority) Signed(ca string, c *x509.Certificate) bool {
-	return c.CheckSignatureFrom(a.cas[ca].Chain[0]) == nil
+	return slices.ContainsFunc(a.Trusted(ca), func(signer *x509.Certificate) bool { return c.CheckSignatureFrom(signer) == nil })
 }
 
-// PEM returns the named CA's certificates.
-func (a *Authority) PEM(ca string) string { return string(certs.Encode(a.cas[ca].Chain...)) }
+// Valid is Signed for a certificate that has not expired.
+func (a *Authority) Valid(ca string, c *x509.Certificate) bool {
+	return a.Signed(ca, c) && time.Now().Before(c.NotAfter)
+}
 
 func (a *Authority) sign(ca string, leaf certs.Leaf, csr []byte) (string, error) {
 	key, err := RequestedKey(csr)

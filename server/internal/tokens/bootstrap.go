@@ -16,19 +16,27 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/token"
+	"skerry/server/internal/keyring"
 )
 
 // Store is every token that a server accepts. Bootstrap tokens are Secrets of
 // Kubernetes' own format, but the API does not take them: they only join nodes.
 type Store struct {
-	*Files
+	Keys *keyring.Keeper
+	// Agent is the password of the agent token, if there is one.
+	Agent string
+	// Rotated is called once the server token has changed.
+	Rotated func() error
 	// Secrets are those of kube-system.
 	Secrets coreclient.SecretInterface
 }
 
+// IsServerToken reports whether secret lets a server join.
+func (s Store) IsServerToken(secret string) bool { return equal(s.Keys.Ring().Token, secret) }
+
 // Accepts reports whether secret lets an agent join.
 func (s Store) Accepts(ctx context.Context, secret string) (bool, error) {
-	if accepted := s.Files.Accepts(secret); accepted || !(token.Token{Secret: secret}).IsBootstrap() {
+	if accepted := s.IsServerToken(secret) || s.Agent != "" && equal(s.Agent, secret); accepted || !(token.Token{Secret: secret}).IsBootstrap() {
 		return accepted, nil
 	}
 	id, password, _ := strings.Cut(secret, ".")
@@ -81,7 +89,7 @@ func (s Store) Create(ctx context.Context, wanted token.Bootstrap) (token.Bootst
 		return wanted, err
 	}
 	about := describe(stored)
-	about.Token = s.full("", made.Secret)
+	about.Token = full(s.Keys.Ring(), "", made.Secret)
 	return about, nil
 }
 

@@ -7,126 +7,97 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync"
+	"slices"
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/health"
 	"skerry/internal/log"
 	"skerry/internal/textfile"
 	"skerry/internal/token"
+	"skerry/server/internal/keyring"
+	"skerry/server/internal/pki"
 )
 
 const (
-	serverFile  = "token"
-	agentFile   = "agent-token"
-	retiredFile = "retired-tokens"
+	serverFile = "token"
+	agentFile  = "agent-token"
 )
 
-// Files holds the server token and the agent token.
-type Files struct {
-	Dir    string
-	CAHash string
+// Files is the folder in which people find the server token and the agent token.
+type Files string
 
-	rotating sync.Mutex
+func (f Files) path(name string) string { return filepath.Join(string(f), name) }
+
+// Stored returns the password of the server token's file, if it can be read.
+func (f Files) Stored() string {
+	text, _ := textfile.Read(f.path(serverFile), 4096)
+	return Password(string(text))
 }
 
-func (f *Files) path(name string) string { return filepath.Join(f.Dir, name) }
-
-// Prepare stores the tokens from the settings, either of which may be empty.
-func (f *Files) Prepare(server, agent string) error {
-	stored, err := f.read(serverFile)
-	switch given, _ := token.Parse(server); {
-	case err != nil:
-		if !errors.Is(err, fs.ErrNotExist) {
-			log.Warnf("%s is damaged, and is replaced. Nodes that have joined are not affected", f.path(serverFile))
-		}
-		if stored = given.Secret; stored == "" || f.retired(stored) {
-			stored = token.NewPassword()
-		}
-	case server == "" || given.Secret == stored:
-	case f.retired(given.Secret):
-		// Refusing would keep a server down after its next power cut.
-		log.Warnf("The token in the settings was rotated away, and is ignored. Fix: remove it, or copy the new one from %s", f.path(serverFile))
-	default:
-		return health.Problemf("leave it out, or change the cluster's with `skerry token rotate`", "--token is not this cluster's token")
-	}
-	if err := errors.Join(f.write(serverFile, token.ServerUser, stored), f.link("node-token")); err != nil {
+// Write stores the ring's token, and the agent token if the settings have one.
+func (f Files) Write(r *keyring.Ring, agent string) error {
+	if err := errors.Join(f.write(serverFile, full(r, token.ServerUser, r.Token)), f.link("node-token")); err != nil {
 		return err
 	}
 	if agent == "" {
 		return f.link(agentFile)
 	}
-	given, err := token.Parse(agent)
-	if err != nil {
-		return err
-	}
-	return f.write(agentFile, token.AgentUser, given.Secret)
+	return f.write(agentFile, full(r, token.AgentUser, Password(agent)))
 }
 
-// Accepts reports whether password is the server token's or the agent token's.
-func (f *Files) Accepts(password string) bool {
-	for _, name := range []string{serverFile, agentFile} {
-		if stored, err := f.read(name); err == nil && equal(stored, password) {
-			return true
-		}
-	}
-	return false
+func (f Files) write(name, text string) error {
+	return atomicfile.Write(f.path(name), []byte(text+"\n"), 0o600)
 }
 
-// Rotate replaces the server token, with a random one if next is empty, and
-// returns it in full.
-func (f *Files) Rotate(next string) (string, error) {
-	f.rotating.Lock()
-	defer f.rotating.Unlock()
-	fresh, err := token.Parse(cmp.Or(next, token.NewPassword()))
-	if err != nil {
-		return "", err
-	}
-	if old, err := f.read(serverFile); err == nil {
-		retired, _ := os.ReadFile(f.path(retiredFile))
-		if err := atomicfile.Write(f.path(retiredFile), append(retired, f.retiredLine(old)...), 0o600); err != nil {
-			return "", err
-		}
-	}
-	return f.full(token.ServerUser, fresh.Secret), f.write(serverFile, token.ServerUser, fresh.Secret)
-}
-
-func (f *Files) retired(password string) bool {
-	lines, _ := os.ReadFile(f.path(retiredFile))
-	return strings.Contains(string(lines), f.retiredLine(password))
-}
-
-func (f *Files) retiredLine(password string) string {
-	return fmt.Sprintf("sha256:%x\n", sha256.Sum256([]byte(f.CAHash+password)))
-}
-
-func (f *Files) full(user, secret string) string {
-	return token.Token{CAHash: f.CAHash, User: user, Secret: secret}.Text()
-}
-
-func (f *Files) read(name string) (password string, err error) {
-	text, err := textfile.Read(f.path(name), 4096)
-	if err != nil {
-		return "", err
-	}
-	stored, err := token.Parse(string(text))
-	return stored.Secret, err
-}
-
-func (f *Files) write(name, user, password string) error {
-	return atomicfile.Write(f.path(name), []byte(f.full(user, password)+"\n"), 0o600)
-}
-
-func (f *Files) link(name string) error {
+func (f Files) link(name string) error {
 	if target, _ := os.Readlink(f.path(name)); target == serverFile {
 		return nil
 	}
 	_ = os.Remove(f.path(name)) // Symlink reports the reason
 	return os.Symlink(serverFile, f.path(name))
+}
+
+// Check refuses a token in the settings that never was the cluster's.
+func (f Files) Check(r *keyring.Ring, given string) error {
+	switch password := Password(given); {
+	case given == "" || password == r.Token:
+	case Retired(r, password):
+		// Refusing would keep a server down after its next power cut.
+		log.Warnf("The token in the settings was rotated away, and is ignored. Fix: remove it, or copy the new one from %s", f.path(serverFile))
+	default:
+		return health.Problemf("leave it out, or change the cluster's with `skerry token rotate`", "--token is not this cluster's token")
+	}
+	return nil
+}
+
+// Password returns a token's secret part, or nothing for a text that is no token.
+func Password(text string) string {
+	parsed, _ := token.Parse(text)
+	return parsed.Secret
+}
+
+// rotate replaces the server token, with a random one if next is empty.
+func rotate(r *keyring.Ring, next string) error {
+	fresh, err := token.Parse(cmp.Or(next, token.NewPassword()))
+	if err == nil {
+		r.Token, r.RetiredTokens = fresh.Secret, append(r.RetiredTokens, retired(r, r.Token))
+	}
+	return err
+}
+
+// Retired reports whether a password was once the cluster's.
+func Retired(r *keyring.Ring, password string) bool {
+	return password != r.Token && slices.Contains(r.RetiredTokens, retired(r, password))
+}
+
+func retired(r *keyring.Ring, password string) string {
+	return fmt.Sprintf("%x", sha256.Sum256(append([]byte(password), r.GossipKey...)))
+}
+
+func full(r *keyring.Ring, user, secret string) string {
+	return token.Token{CAHash: pki.Pin(r), User: user, Secret: secret}.Text()
 }
 
 // equal takes the same time whatever the texts and their lengths.

@@ -1,29 +1,19 @@
 package tokens
 
 import (
-	"os"
-	"strings"
 	"testing"
+
+	"skerry/server/internal/keyring"
 )
 
-func TestARetiredTokenNeverReturns(t *testing.T) {
-	f := &Files{Dir: t.TempDir(), CAHash: strings.Repeat("0", 64)}
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
+func TestARetiredTokenStartsAServerButOpensNothing(t *testing.T) {
+	f, r := Files(t.TempDir()), &keyring.Ring{Token: "old", GossipKey: []byte("salt")}
+	if err := rotate(r, "new"); err != nil || r.Token != "new" {
+		t.Fatalf("the token is %q: %v", r.Token, err)
+	}
+	for given, starts := range map[string]bool{"": true, "new": true, "old": true, "other": false} {
+		if err := f.Check(r, given); (err == nil) != starts {
+			t.Errorf("with --token %q: %v", given, err)
 		}
-	}
-	must(f.Prepare("old", ""))
-	_, err := f.Rotate("new")
-	must(err)
-	must(f.Prepare("old", ""))
-	if f.Accepts("old") || !f.Accepts("new") {
-		t.Error("a restart undid the rotation")
-	}
-	must(os.Truncate(f.path(serverFile), 0))
-	must(f.Prepare("old", ""))
-	if stored, err := f.read(serverFile); err != nil || stored == "old" {
-		t.Errorf("a damaged file was replaced with %q: %v", stored, err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"skerry/internal/health"
 	"skerry/internal/localapi"
 	"skerry/internal/token"
+	"skerry/server/internal/keyring"
 )
 
 // Routes serves `skerry token` on the local socket.
@@ -16,12 +17,19 @@ func (s Store) Routes(mux *http.ServeMux) {
 	mux.Handle("DELETE "+token.BootstrapRoute, localapi.Handle(func(ctx context.Context, t token.Bootstrap) (token.Bootstrap, error) {
 		return t, s.Delete(ctx, t.ID)
 	}))
-	mux.Handle("POST "+token.RotateRoute, localapi.Handle(func(_ context.Context, r token.Rotation) (token.Rotation, error) {
-		given, _ := token.Parse(r.Old)
-		if current, _ := s.read(serverFile); r.Old != "" && !equal(given.Secret, current) {
-			return token.Rotation{}, health.Problemf("leave it out", "--token is not the current server token")
+	mux.Handle("POST "+token.RotateRoute, localapi.Handle(s.rotate))
+}
+
+func (s Store) rotate(ctx context.Context, wanted token.Rotation) (done token.Rotation, err error) {
+	if err := s.Keys.Change(ctx, func(r *keyring.Ring) error {
+		if wanted.Old != "" && !equal(Password(wanted.Old), r.Token) {
+			return health.Problemf("leave it out", "--token is not the current server token")
 		}
-		fresh, err := s.Rotate(r.New)
-		return token.Rotation{New: fresh}, err
-	}))
+		err := rotate(r, wanted.New)
+		done.New = full(r, token.ServerUser, r.Token)
+		return err
+	}); err != nil {
+		return token.Rotation{}, err
+	}
+	return done, s.Rotated()
 }

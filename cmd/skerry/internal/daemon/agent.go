@@ -22,7 +22,10 @@ func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Compone
 		return nil, err
 	}
 	o := agent.Options{Settings: s, NodeIPs: ips, Server: s.Join.Server}
-	if err := join(ctx, o); err != nil {
+	if err := join(ctx, func(ctx context.Context, report func(error)) (err error) {
+		o.Cluster, err = agent.Join(ctx, o, report)
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	// With the cluster's settings known, so is what this host needs.
@@ -38,21 +41,4 @@ func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Compone
 	}
 	bypassProxy(s, o.NodeIPs)
 	return agent.Components(ctx, o)
-}
-
-// join fills in the cluster's settings. It is a group of its own, so that
-// `skerry status` tells what a waiting agent waits for.
-func join(ctx context.Context, o agent.Options) error {
-	joining, done := context.WithCancel(ctx)
-	defer done()
-	err := serve(joining, func() {}, supervise.Component{Name: "join", Run: func(ctx context.Context, report func(error)) (err error) {
-		if o.Cluster, err = agent.Join(ctx, o, report); err == nil {
-			done()
-		}
-		return err
-	}})
-	if err != nil {
-		return err
-	}
-	return ctx.Err()
 }

@@ -34,7 +34,8 @@ func run(ctx context.Context, s *config.Settings, role config.Role, assemble ass
 	self := supervise.RememberSelf()
 	notifyReady := sdnotify.Take()
 	for _, prefix := range []string{"SKERRY_", "K3S_"} { // or every shim and plugin would inherit them
-		_ = errors.Join(os.Unsetenv(prefix+"TOKEN"), os.Unsetenv(prefix+"AGENT_TOKEN"))
+		_ = errors.Join(os.Unsetenv(prefix+"TOKEN"), os.Unsetenv(prefix+"AGENT_TOKEN"), os.Unsetenv(prefix+"DATASTORE_ENDPOINT"),
+			os.Unsetenv(prefix+"ETCD_S3_SECRET_KEY"), os.Unsetenv(prefix+"ETCD_S3_SESSION_TOKEN"))
 	}
 	began := time.Now()
 	release, err := claimHost(ctx, s, role)
@@ -97,6 +98,24 @@ func serve(ctx context.Context, ready func(), components ...supervise.Component)
 	}
 	defer stop()
 	return group.Run(ctx, ready)
+}
+
+// join runs a role's way into its cluster as a group of its own, so that
+// `skerry status` tells what it waits for.
+func join(ctx context.Context, enter func(context.Context, func(error)) error) error {
+	joining, done := context.WithCancel(ctx)
+	defer done()
+	err := serve(joining, func() {}, supervise.Component{Name: "join", Run: func(ctx context.Context, report func(error)) error {
+		err := enter(ctx, report)
+		if err == nil {
+			done()
+		}
+		return err
+	}})
+	if err != nil {
+		return err
+	}
+	return ctx.Err()
 }
 
 // captureUpstream returns a context that a component's fatal error ends.

@@ -25,6 +25,15 @@ const ControlCommand = "control"
 // Server runs a node, and the control process as its child. They are apart
 // because the kubelet and the controllers share global state.
 func Server(ctx context.Context, s *config.Settings) error {
+	if s.Datastore.RestorePath != "" {
+		return Restore(ctx, s, s.Datastore.RestorePath)
+	}
+	if s.Datastore.Reset {
+		if err := prepareRepair(s); err != nil {
+			return err
+		}
+		return server.Reset(ctx, server.Options{Settings: s})
+	}
 	return run(ctx, s, config.RoleServer, assembleServer)
 }
 
@@ -38,6 +47,9 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 	}
 	bypassProxy(s, ips)
 	control := server.Options{Settings: s, NodeIPs: ips}
+	if err := join(ctx, func(ctx context.Context, report func(error)) error { return server.Join(ctx, control, report) }); err != nil {
+		return nil, err
+	}
 	issue, err := server.Prepare(control)
 	if err != nil {
 		return nil, err
@@ -86,7 +98,12 @@ func controlChild(o server.Options) supervise.Component {
 }
 
 // Control is the control process.
-func Control(ctx context.Context) error {
+func Control(ctx context.Context) error { return runChild(ctx, server.Run) }
+
+// Controllers is the control process's own child.
+func Controllers(ctx context.Context) error { return runChild(ctx, server.Controllers) }
+
+func runChild(ctx context.Context, run func(context.Context, server.Options) error) error {
 	var o server.Options
 	ctx, err := supervise.Adopt(ctx, &o)
 	if err != nil {
@@ -95,5 +112,5 @@ func Control(ctx context.Context) error {
 	if ctx, err = captureUpstream(ctx, o.Settings); err != nil {
 		return err
 	}
-	return server.Run(ctx, o)
+	return run(ctx, o)
 }

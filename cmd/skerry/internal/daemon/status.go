@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"skerry/agent"
+	"skerry/internal/admin"
 	"skerry/internal/health"
 	"skerry/internal/localapi"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
+	"skerry/server"
 )
 
 // Report is the answer to `skerry status`.
@@ -19,6 +21,8 @@ type Report struct {
 	health.Report
 	// Connection is nil where no node runs.
 	*agent.Connection
+	// Datastore is nil where no server runs.
+	Datastore *server.Datastore `json:"datastore,omitempty"`
 }
 
 // Status asks this machine's Skerry processes how they are. It needs no API server.
@@ -40,5 +44,6 @@ func Status(ctx context.Context) Report {
 	}
 	report := Report{Report: health.NewReport(slices.Concat(control.Components, node.Components))}
 	_ = localapi.Get(ctx, paths.NodeSocket, agent.ConnectionRoute, &report.Connection)
+	_ = localapi.Get(ctx, paths.ControlSocket, admin.DatastoreRoute, &report.Datastore)
 	return report
 }

@@ -1,0 +1,188 @@
+package datastore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"flag"
+	"io"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"skerry/internal/certs"
+	"skerry/internal/health"
+	"skerry/internal/log"
+	"skerry/internal/supervise"
+	"skerry/internal/wire"
+)
+
+// EtcdName is in every member's certificate. Members check for it rather than
+// for an address, which may change.
+const EtcdName = "etcd.skerry.internal"
+
+// leaderlessFor is how long an election may take before the store counts as unusable.
+const leaderlessFor = 6 * time.Second
+
+// Etcd is this server's member of an embedded etcd.
+type Etcd struct {
+	Dir    Dir
+	Socket string
+	Name   string
+	// Address is where other members reach this one, and Bind where it listens.
+	Address, Bind netip.Addr
+	// CA is the file of the CAs that members trust.
+	CA              string
+	Serving, Client certs.Pair
+	// Args are the user's flags, as key=value.
+	Args []string
+	// Join, if set, returns the client URLs of the cluster that a member with no data joins.
+	Join func(context.Context) ([]string, error)
+
+	running atomic.Pointer[etcdserver.EtcdServer]
+}
+
+// Access implements Store.
+func (e *Etcd) Access() Access { return socketAccess(e.Socket) }
+
+func https(ip netip.Addr, port uint16) url.URL {
+	return url.URL{Scheme: "https", Host: netip.AddrPortFrom(ip, port).String()}
+}
+
+func (e *Etcd) peerURL() string { return new(https(e.Address, wire.EtcdPeerPort)).String() }
+
+func (e *Etcd) tls() transport.TLSInfo {
+	return transport.TLSInfo{
+		CertFile: e.Serving.Cert(), KeyFile: e.Serving.Key(), ClientCertFile: e.Client.Cert(), ClientKeyFile: e.Client.Key(),
+		TrustedCAFile: e.CA, ClientCertAuth: true, ServerName: EtcdName, SkipClientSANVerify: true,
+	}
+}
+
+// privateConfig serves dir's data on a socket, and to no peer.
+func privateConfig(dir Dir, socket string, args []string) (*embed.Config, error) {
+	c := embed.NewConfig()
+	flags := flag.NewFlagSet("etcd", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	c.AddFlags(flags)
+	// A lost leader is replaced within two timeouts. Shorter ones would let a slow disk unseat it.
+	c.TickMs, c.ElectionMs = 250, 1500
+	c.MaxLearners = 8
+	c.EnableGRPCGateway = false
+	c.WatchProgressNotifyInterval = 5 * time.Second
+	for _, arg := range args {
+		if err := flags.Parse([]string{"--" + arg}); err != nil {
+			return nil, supervise.BadSettings(health.Problemf("correct --etcd-arg", "%w", err))
+		}
+	}
+	c.Dir, c.ZapLoggerBuilder = dir.EtcdFolder(), embed.NewZapLoggerBuilder(etcdLogger())
+	c.ListenPeerUrls, c.ListenClientUrls = nil, []url.URL{{Scheme: "unix", Path: socket}}
+	return c, os.MkdirAll(filepath.Dir(socket), 0o700)
+}
+
+func (e *Etcd) config() (*embed.Config, error) {
+	c, err := privateConfig(e.Dir, e.Socket, e.Args)
+	if err != nil {
+		return nil, err
+	}
+	c.Name, c.ClientTLSInfo, c.PeerTLSInfo = e.Name, e.tls(), e.tls()
+	c.ListenPeerUrls, c.AdvertisePeerUrls = []url.URL{https(e.Bind, wire.EtcdPeerPort)}, []url.URL{https(e.Address, wire.EtcdPeerPort)}
+	c.ListenClientUrls, c.AdvertiseClientUrls = append(c.ListenClientUrls, https(e.Bind, wire.EtcdClientPort)), []url.URL{https(e.Address, wire.EtcdClientPort)}
+	c.InitialCluster, c.InitialClusterToken = c.InitialClusterFromName(e.Name), rand.Text()
+	if err := c.Validate(); err != nil {
+		return nil, supervise.BadSettings(health.Problemf("correct --etcd-arg", "%w", err))
+	}
+	return c, nil
+}
+
+// etcdLogger shows only last words, unless Skerry is debugging.
+func etcdLogger() *zap.Logger {
+	level, prefix := zapcore.PanicLevel, supervise.ErrorPrefix+"etcd:"
+	if log.Debugging() {
+		level, prefix = zapcore.InfoLevel, "etcd"
+	}
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message", ConsoleSeparator: " "})
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)).Named(prefix)
+}
+
+// Run implements Store.
+func (e *Etcd) Run(ctx context.Context, report func(error)) error {
+	lock, err := e.Dir.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	config, err := e.config()
+	if err != nil {
+		return err
+	}
+	if !e.Dir.HasEtcd() && e.Join != nil {
+		if config.InitialCluster, err = e.awaitSeat(ctx, report); err != nil {
+			return err
+		}
+		config.ClusterState = embed.ClusterStateFlagExisting
+	}
+	member, err := embed.StartEtcd(config)
+	if err != nil {
+		return health.Problemf("check its disk and ports; if its data is damaged, join again or restore a snapshot", "cannot start etcd in %s: %w", config.Dir, err)
+	}
+	defer stopEtcd(member)
+	e.running.Store(member.Server)
+	return e.watchOver(ctx, member.Server, report)
+}
+
+// stopEtcd stops the member first, or Close would wait for one that has no quorum.
+func stopEtcd(member *embed.Etcd) {
+	member.Server.Stop()
+	member.Close()
+}
+
+// watchOver reports on the member until it stops or ctx ends.
+func (e *Etcd) watchOver(ctx context.Context, server *etcdserver.EtcdServer, report func(error)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var trouble atomic.Pointer[error]
+	trouble.Store(new(error))
+	go e.keepUp(ctx, server, func(err error) { trouble.Store(&err) })
+
+	ready, lastLed := false, time.Now()
+	for pause := 20 * time.Millisecond; supervise.Sleep(ctx, pause); {
+		select {
+		case <-server.StopNotify():
+			// That is the one reason for which it stops by itself.
+			return supervise.BadSettings(health.Problemf("run `skerry killall` to stop its pods; to join again, move "+e.Dir.EtcdFolder()+" away and start with --server",
+				"this server was removed from its cluster"))
+		default:
+		}
+		select {
+		case <-server.ReadyNotify():
+			ready = true
+		default:
+		}
+		switch {
+		case ready && server.Leader() != 0 && server.IsLearner():
+			lastLed, pause = time.Now(), 200*time.Millisecond
+			report(errors.New("it is catching up with the other members"))
+			// This is refused until it has.
+			_, _ = server.PromoteMember(ctx, uint64(server.MemberID()))
+		case ready && server.Leader() != 0:
+			lastLed, pause = time.Now(), 500*time.Millisecond
+			report(health.Warning(*trouble.Load()))
+		case server.Leader() != 0:
+			lastLed = time.Now()
+		case time.Since(lastLed) > leaderlessFor:
+			pause = 200 * time.Millisecond
+			report(health.Problemf("bring back the other servers, and open TCP 2380 between them. If they are gone for good, run `skerry server --cluster-reset`; if another was reset, move "+e.Dir.EtcdFolder()+" away and join it",
+				"etcd has no quorum, so this server refuses writes"))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"skerry/internal/atomicfile"
+)
+
+// Folder is a Shelf on this machine.
+type Folder string
+
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+
+// marker is a file that says that a snapshot has yet to be uploaded.
+func (f Folder) marker(name string) string { return f.path("." + name + ".upload") }
+
+// List implements Shelf.
+func (f Folder) List(context.Context) (list []Info, err error) {
+	entries, err := os.ReadDir(string(f))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		_, created, ours := parseName(entry.Name())
+		if file, err := entry.Info(); ours && err == nil && !file.IsDir() {
+			_, unmarked := os.Stat(f.marker(entry.Name()))
+			list = append(list, Info{Name: entry.Name(), Location: f.path(entry.Name()), SizeBytes: file.Size(), Created: created, AwaitsUpload: unmarked == nil})
+		}
+	}
+	return oldestFirst(list), err
+}
+
+// Remove implements Shelf.
+func (f Folder) Remove(_ context.Context, name string) error {
+	_ = os.Remove(f.marker(name))
+	return os.Remove(f.path(name))
+}
+
+// add stores what write produces as the newest of its series, whatever the
+// clock says, so that pruning never takes it for an old one. One call at a time.
+func (f Folder) add(ctx context.Context, series string, now time.Time, compressed, upload bool, write func(io.Writer) error) (Info, error) {
+	list, err := f.List(ctx)
+	if err != nil {
+		return Info{}, err
+	}
+	stamp := now.Unix()
+	for _, s := range inSeries(list, series) {
+		stamp = max(stamp, s.Created.Unix()+1)
+	}
+	name := fmt.Sprintf("%s-%010d", series, stamp)
+	if compressed {
+		name += compressedSuffix
+	}
+	// With a fixed name, the next snapshot reclaims what a power cut left.
+	draft := f.path(".draft")
+	content, pipe := io.Pipe()
+	defer content.Close()
+	go func() { pipe.CloseWithError(write(pipe)) }()
+	if err := atomicfile.WriteFrom(draft, content, 0o600); err != nil {
+		return Info{}, err
+	}
+	file, err := os.Stat(draft)
+	if err == nil && upload {
+		err = atomicfile.Write(f.marker(name), nil, 0o600)
+	}
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{Name: name, Location: f.path(name), SizeBytes: file.Size(), Created: time.Unix(stamp, 0), AwaitsUpload: upload}, atomicfile.Rename(draft, f.path(name))
+}

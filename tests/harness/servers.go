@@ -1,0 +1,65 @@
+package harness
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+)
+
+// Datastore is a server's store, as `skerry status` reports it.
+type Datastore struct {
+	Kind    string
+	Servers []string
+	Members []Member
+}
+
+// Member is one server of an embedded etcd.
+type Member struct {
+	Name, PeerURL              string
+	Leader, Learner, Reachable bool
+	Lag                        uint64
+	SizeBytes                  int64
+}
+
+// JoinFlags make a further server join this one.
+func (c *Cluster) JoinFlags(t testing.TB) []string {
+	t.Helper()
+	return []string{"--server", c.URL(), "--token", c.Token(t)}
+}
+
+// StartRaft starts servers named server1, server2 and so on, on one network and
+// one embedded etcd. Once it has data, a server restarts with flags alone.
+func StartRaft(t testing.TB, count int, flags ...string) []*Cluster {
+	t.Helper()
+	lan := NewNetwork(t)
+	servers := []*Cluster{StartCluster(t, lan.NewHost(t, "server1"), append([]string{"--cluster-init"}, flags...)...)}
+	for len(servers) < count {
+		h := lan.NewHost(t, fmt.Sprint("server", len(servers)+1))
+		servers = append(servers, StartCluster(t, h, append(servers[0].JoinFlags(t), flags...)...))
+	}
+	return servers
+}
+
+// WaitForMembers waits until the host sees exactly the named members, all up and
+// voting, and returns the leader's name.
+func (h *Host) WaitForMembers(t testing.TB, names ...string) (leader string) {
+	t.Helper()
+	Eventually(t, fmt.Sprintf("%s to see the members %v", h.Name, names), func() error {
+		status, err := h.Status()
+		var up []string
+		leader = ""
+		for _, m := range status.Datastore.Members {
+			if m.Reachable && !m.Learner {
+				up = append(up, m.Name)
+			}
+			if m.Leader {
+				leader = m.Name
+			}
+		}
+		if err != nil || leader != "" && len(status.Datastore.Members) == len(names) && slices.Equal(up, names) {
+			return err
+		}
+		return fmt.Errorf("it sees %+v", status.Datastore.Members)
+	})
+	return leader
+}
