@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -29,7 +30,8 @@ type input struct {
 	role  Role
 	host  string
 	args  string
-	yaml  string // config.yaml
+	argv  []string // arguments that hold spaces
+	yaml  string   // config.yaml
 	files files
 	env   env
 }
@@ -50,7 +52,7 @@ func (in input) load(t *testing.T) (*Settings, []string, error) {
 	l := Register(flags, in.role)
 	l.defaultFile = "config.yaml"
 	l.hostname = func() (string, error) { return "Edge-1" + in.host, nil }
-	if err := flags.Parse(strings.Fields(in.args)); err != nil {
+	if err := flags.Parse(append(strings.Fields(in.args), in.argv...)); err != nil {
 		return nil, nil, l.FlagError(err)
 	}
 	return l.Load(func(name string) string { return in.env[name] })
@@ -88,7 +90,14 @@ func TestDefaults(t *testing.T) {
 			ServiceCIDRs: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")},
 			DNS:          netip.MustParseAddr("10.43.0.10"), Domain: "cluster.local", FlannelBackend: "vxlan",
 		},
-		Server: Server{Port: 6443, NodePortRange: "30000-32767", Kubeconfig: paths.Kubeconfig, KubeconfigMode: 0o600, EgressMode: "agent"},
+		Server: Server{
+			Port: 6443, NodePortRange: "30000-32767", Kubeconfig: paths.Kubeconfig, KubeconfigMode: 0o600, EgressMode: "agent",
+			EncryptSecrets: true, EncryptionProvider: "aescbc",
+		},
+		Snapshots: Snapshots{
+			Schedule: "0 */12 * * *", Name: "etcd-snapshot", Dir: "/var/lib/skerry/server/db/snapshots", Retention: 5, Compress: true,
+			S3: S3{Endpoint: "s3.amazonaws.com", Region: "us-east-1", Lookup: "auto", Timeout: 5 * time.Minute},
+		},
 	})
 }
 
@@ -155,6 +164,10 @@ func TestValues(t *testing.T) {
 		{input{args: "--cluster-cidr fd42::/56,10.42.0.0/16 --service-cidr fd43::/112,10.43.0.0/16 --cluster-dns fd43::a,10.43.0.53"},
 			ranges, "[10.42.0.0/16 fd42::/56] [10.43.0.0/16 fd43::/112] 10.43.0.53"},
 		{input{args: "--disable traefik,CoreDNS"}, func(s *Settings) any { return [2]bool{s.Cluster.Enabled("coredns"), s.Cluster.Enabled("runtimes")} }, [2]bool{false, true}},
+		{input{args: "--etcd-s3-access-key a", env: env{"AWS_ACCESS_KEY_ID": "b", "AWS_SECRET_ACCESS_KEY": "c"}},
+			func(s *Settings) any { return s.Snapshots.S3.AccessKey + s.Snapshots.S3.SecretKey }, "ac"},
+		{input{yaml: "datastore-endpoint: https://a:2379, https://b:2379"}, func(s *Settings) any { return s.Datastore.Endpoint }, "https://a:2379,https://b:2379"},
+		{input{args: "-d /data"}, func(s *Settings) any { return s.Snapshots.Dir }, "/data/server/db/snapshots"},
 		{input{args: "-d data"}, func(s *Settings) any { return filepath.IsAbs(string(s.DataDir)) }, true},
 		{input{args: "--container-runtime-endpoint /run/a.sock"}, func(s *Settings) any { return s.Node.RuntimeEndpoint }, "unix:///run/a.sock"},
 		{input{args: "--node-label topology.kubernetes.io/zone=a,b="}, func(s *Settings) any { return s.Node.Labels }, []string{"topology.kubernetes.io/zone=a", "b="}},
@@ -219,7 +232,18 @@ func TestErrorsNameOriginCauseAndFix(t *testing.T) {
 		`"127.0.0.1": pods cannot reach`:                        {args: "-i 127.0.0.1"},
 		`"169.254.1.1": pods cannot reach`:                      {args: "-i 169.254.1.1"},
 		`--docker is not supported`:                             {args: "--docker"},
-		`K3S_URL: server: a server cannot join another`:         {env: env{"K3S_URL": "https://a"}},
+		`not a datastore that`:                                  {args: "--datastore-endpoint redis://a"},
+		`not of the form tcp(`:                                  {args: "--datastore-endpoint mysql://a:b@c:3306/d"},
+		`not a list of etcd's URLs`:                             {args: "--datastore-endpoint https://a:2379,http://b:2379"},
+		`choose different datastores`:                           {args: "--datastore-endpoint https://a:2379 --cluster-init"},
+		`restore-path does not work alone`:                      {args: "--cluster-reset-restore-path a"},
+		`work only together`:                                    {args: "--datastore-certfile /a"},
+		`--etcd-s3 has no bucket`:                               {args: "--etcd-s3"},
+		`"0 0 30 2 *": not a schedule`:                          {yaml: "etcd-snapshot-schedule-cron: 0 0 30 2 *"},
+		`"TZ=UTC": not a schedule`:                              {yaml: "etcd-snapshot-schedule-cron: TZ=UTC"},
+		`not a name for snapshots`:                              {args: "--etcd-snapshot-name ../a"},
+		`not a count`:                                           {yaml: "etcd-snapshot-retention: -1"},
+		`"300": not a time`:                                     {args: "--etcd-s3-timeout 300"},
 		`did you mean --node-name?`:                             {args: "--node-naem a"},
 		`not an agent's setting`:                                {args: "--tls-san a", role: RoleAgent},
 		`write --debug`:                                         {args: "-debug"},
@@ -238,6 +262,7 @@ func TestWarnings(t *testing.T) {
 	for want, in := range map[string]input{
 		`config.yaml:2: unknown key "node_name" is ignored (did you mean node-name?)`: {yaml: "\nnode_name: a"},
 
+		`has no effect without etcd-s3`: {args: "--etcd-s3-bucket a"},
 		`only a server takes it`:        {yaml: "tls-san: a", role: RoleAgent},
 		`--disable-helm-controller is`:  {args: "--disable-helm-controller"},
 		`--token-file`:                  {args: "--token-file gone", role: RoleAgent},
@@ -265,7 +290,11 @@ func TestSecretsStayOutOfMessages(t *testing.T) {
 		{args: "--tokn=hunter2"},
 		{args: "-agent-token=hunter2"},
 		{args: "-token=hunter2"},
-		{args: "--datastore-endpoint postgres://a:hunter2@b"},
+		{args: "--datastore-endpoint postgres://a:hunter2%@b"},
+		{args: "--datastore-endpoint mysql://a:hunter2@b"},
+		{args: "--datastore-endpoint https://a:hunter2@b:2379"},
+		{args: "--etcd-s3-secret-key 'hunter2'"},
+		{args: "--etcd-s3-proxy a:hunter2@b"},
 		{yaml: "token:hunter2"},
 		{yaml: "token=hunter2: a"},
 		{yaml: "token: *hunter2"},
@@ -291,8 +320,19 @@ func TestEverySettingWorksFromEverySource(t *testing.T) {
 		"group": "adm", "cidr": "172.20.0.0/16", "domain": "a.b", "add-on": "coredns",
 		"cluster-dns": "10.43.0.53", "flannel-backend": "none", "egress-selector-mode": "disabled",
 		"url": "https://a:6443", "token": "secret", "token-file": tokenFile, "agent-token-file": tokenFile,
+		"file": "a", "cron": "0 3 * * *", "count": "2", "host": "a:9000", "key": "secret", "type": "path", "etcd-s3-timeout": "1m",
+		"secrets-encryption": "false", "etcd-snapshot-compress": "false", "secrets-encryption-provider": "secretbox",
 	}
-	const plugins = "image-credential-provider-bin-dir: /a\nimage-credential-provider-config: /b\n"
+	// These work only beside another setting.
+	companions := map[string]string{
+		"image-credential-provider-bin-dir": "image-credential-provider-config: /a",
+		"image-credential-provider-config":  "image-credential-provider-bin-dir: /a",
+		"datastore-certfile":                "datastore-keyfile: " + tokenFile,
+		"datastore-keyfile":                 "datastore-certfile: " + tokenFile,
+		"cluster-reset-restore-path":        "cluster-reset: true",
+		"etcd-s3":                           "etcd-s3-config-secret: a",
+		"etcd-s3-bucket":                    "etcd-s3: true\netcd-s3-config-secret: a",
+	}
 	seen := map[string]string{}
 	for _, d := range definitions(&Settings{}) {
 		if d.lack != nil {
@@ -302,18 +342,13 @@ func TestEverySettingWorksFromEverySource(t *testing.T) {
 		if !found {
 			sample = samples[d.into.placeholder]
 		}
-		role := RoleServer
-		if d.name == "server" {
-			role = RoleAgent
-		}
-		want := input{role: role, yaml: plugins, args: "--" + d.name + "=" + sample}.clean(t)
-		equal(t, input{role: role, yaml: plugins, files: files{"config.yaml.d/a.yaml": d.name + ": " + sample}}.clean(t), want)
+		beside := companions[d.name]
+		want := input{yaml: beside, argv: []string{"--" + d.name + "=" + sample}}.clean(t)
+		equal(t, input{yaml: beside, files: files{"config.yaml.d/a.yaml": d.name + ": " + sample}}.clean(t), want)
 		for _, variable := range d.variables() {
-			vars := env{"SKERRY_IMAGE_CREDENTIAL_PROVIDER_BIN_DIR": "/a", "SKERRY_IMAGE_CREDENTIAL_PROVIDER_CONFIG": "/b"}
-			vars[variable] = sample
-			equal(t, input{role: role, env: vars}.clean(t), want)
+			equal(t, input{yaml: beside, env: env{variable: sample}}.clean(t), want)
 		}
-		if reflect.DeepEqual(want, input{role: role, yaml: plugins}.clean(t)) {
+		if without, _, _ := (input{yaml: beside}).load(t); reflect.DeepEqual(want, without) {
 			t.Errorf("%s changes nothing", d.name)
 		}
 
@@ -326,6 +361,17 @@ func TestEverySettingWorksFromEverySource(t *testing.T) {
 			t.Errorf("%s sets the same field as %s", d.name, other)
 		}
 		seen[string(encoded)] = d.name
+	}
+}
+
+func TestS3FromSecret(t *testing.T) {
+	got, err := S3FromSecret("s3", map[string][]byte{
+		"etcd-s3-endpoint": []byte("a:9000"), "etcd-s3-bucket": []byte("b\n"), "etcd-s3-insecure": []byte("true"), "etcd-s3-endpoint-ca": []byte("PEM\nPEM"),
+	})
+	must(t, err)
+	equal(t, got, S3{Enabled: true, Endpoint: "a:9000", Bucket: "b", Insecure: true, CA: []byte("PEM\nPEM"), Region: "us-east-1", Lookup: "auto", Timeout: 5 * time.Minute})
+	if _, err := S3FromSecret("s3", map[string][]byte{"etcd-s3-timeout": []byte("soon")}); err == nil || !strings.Contains(err.Error(), "the Secret s3: etcd-s3-timeout") {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -354,6 +400,7 @@ func TestAcceptedRangesAreUsable(t *testing.T) {
 func FuzzConfigFile(f *testing.F) {
 	f.Add("node-name: a\ntls-san+: [b, c]\nwrite-kubeconfig-mode: 0640")
 	f.Add("cluster-cidr: &a fd00::/56,10.0.0.0/16\nservice-cidr: *a")
+	f.Add("etcd-snapshot-schedule-cron: TZ=UTC 0 */2 * * *\ndatastore-endpoint: mysql://a:b@tcp(c:1)/d")
 	f.Add("? [a]\n: b\nnode-taint: a=b:NoExecute\ncluster-dns: ::1")
 	f.Fuzz(func(t *testing.T, text string) {
 		s, _, err := input{yaml: text}.load(t)
