@@ -27,7 +27,8 @@ const (
 	oldName   = "old"
 )
 
-const privateSocket = paths.RunServer + "/private.sock"
+// privateSocket serves a store that is being read or built. Tests move it.
+var privateSocket = paths.RunServer + "/private.sock"
 
 // revisionGap is more writes than a cluster makes between a snapshot and its loss.
 const revisionGap = 1_000_000_000

@@ -74,7 +74,12 @@ func Restore(ctx context.Context, o Options, file io.ReadSeeker) error {
 	if !v.Unlocked {
 		return health.Problemf(giveToken, "the keys in this snapshot are locked")
 	}
-	return o.whileStopped(fmt.Sprintf("restored from %s's snapshot at revision %d", v.Node, v.Revision), func() error {
+	// Only a whole datastore says which kind the server had.
+	if err := o.db().Settle(ctx); err != nil {
+		return err
+	}
+	kind := map[bool]string{false: "SQLite", true: "etcd"}[o.raft()]
+	return o.whileStopped(fmt.Sprintf("restored into %s from %s's snapshot at revision %d", kind, v.Node, v.Revision), func() error {
 		ring, sealed, err := o.restoredKeys(v.ring)
 		if err != nil {
 			return err
@@ -129,6 +134,9 @@ func (o Options) restoredKeys(saved *keyring.Ring) (ring *keyring.Ring, sealed [
 
 // Reset makes a stopped server the only member of its etcd, with all the data that it has.
 func Reset(ctx context.Context, o Options) error {
+	if err := o.db().Settle(ctx); err != nil {
+		return err
+	}
 	if !o.db().HasEtcd() {
 		return health.Problemf("leave --cluster-reset out; to restore a snapshot, run `skerry snapshot restore FILE`", "%s holds no etcd to reset", o.db())
 	}
@@ -159,7 +167,8 @@ func (o Options) resetFlag() string { return o.DataDir.Join("server", "db", "res
 // would fill the disk with old data.
 func (o Options) whileStopped(outcome string, change func() error) error {
 	if o.external() {
-		return health.Problemf("restore the external datastore by its own means, or remove --datastore-endpoint to restore on this server", "this server keeps no data of its own")
+		return health.Problemf("restore the external datastore by its own means; to restore on this server, remove --datastore-endpoint and run `skerry server --cluster-reset --cluster-reset-restore-path=FILE`",
+			"this server keeps no data of its own")
 	}
 	lock, err := datadir.Open(o.DataDir)
 	if err != nil {
@@ -170,6 +179,7 @@ func (o Options) whileStopped(outcome string, change func() error) error {
 		log.Infof("The datastore has already been %s, and has not been used since. Start the server without --cluster-reset", outcome)
 		return nil
 	}
+	_ = os.Remove(o.resetFlag()) // it would be wrong if the change were cut short
 	if err := change(); err != nil {
 		return err
 	}

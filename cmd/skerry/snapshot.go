@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -122,6 +123,9 @@ func snapshotListCommand() *cobra.Command {
 func snapshotDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "delete NAME...", Short: "Delete snapshots, here and in S3", Args: cobra.MinimumNArgs(1)}
 	return withSettings(cmd, func(ctx context.Context, s *config.Settings, names []string) error {
+		if !slices.ContainsFunc(names, func(name string) bool { return !filepath.IsAbs(name) }) {
+			s.Snapshots.S3.Enabled = false // paths need no link
+		}
 		all, err := shelves(ctx, s)
 		if err != nil {
 			return err

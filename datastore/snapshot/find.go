@@ -32,14 +32,14 @@ func OpenBucket(ctx context.Context, s3 config.S3) (*Bucket, error) {
 
 // Find opens a snapshot by its path, or else by its name in the folder or the bucket.
 func Find(ctx context.Context, s config.Snapshots, name string) (*os.File, error) {
-	inS3 := strings.HasPrefix(name, "s3://")
+	object, inS3 := strings.CutPrefix(name, "s3://")
 	bare := !strings.Contains(name, "/")
 	file, err := os.Open(name)
 	if bare && errors.Is(err, fs.ErrNotExist) {
 		file, err = os.Open(Folder(s.Dir).path(name))
 	}
 	if (bare || inS3) && s.S3.Enabled && errors.Is(err, fs.ErrNotExist) {
-		file, err = download(ctx, s.S3, path.Base(name))
+		file, err = download(ctx, s.S3, object)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, health.Problemf("see `skerry snapshot list`", "there is no snapshot %s", name)
@@ -47,11 +47,15 @@ func Find(ctx context.Context, s config.Snapshots, name string) (*os.File, error
 	return file, err
 }
 
-// download returns a file with no name, which thus cannot be left behind.
-func download(ctx context.Context, s3 config.S3, name string) (*os.File, error) {
+// download takes NAME or BUCKET/FOLDER/NAME. Its file has no name, and thus cannot be left behind.
+func download(ctx context.Context, s3 config.S3, object string) (*os.File, error) {
 	bucket, err := OpenBucket(ctx, s3)
 	if err != nil {
 		return nil, err
+	}
+	place, name := path.Split(object)
+	if place != "" {
+		bucket.Bucket, bucket.Folder, _ = strings.Cut(place, "/")
 	}
 	ctx, cancel := context.WithTimeout(ctx, bucket.Timeout)
 	defer cancel()

@@ -43,6 +43,16 @@ func (f Folder) Remove(_ context.Context, name string) error {
 	return os.Remove(f.path(name))
 }
 
+// waitingSince makes the folder, whose date then tells a server that has never
+// been on when a snapshot was due that it has missed one.
+func (f Folder) waitingSince() time.Time {
+	_ = atomicfile.MkdirAll(string(f), 0o700) // saving reports a folder that cannot be made
+	if folder, err := os.Stat(string(f)); err == nil {
+		return folder.ModTime()
+	}
+	return time.Now()
+}
+
 // add stores what write produces as the newest of its series, whatever the
 // clock says, so that pruning never takes it for an old one. One call at a time.
 func (f Folder) add(ctx context.Context, series string, now time.Time, compressed, upload bool, write func(io.Writer) error) (Info, error) {
@@ -58,8 +68,8 @@ func (f Folder) add(ctx context.Context, series string, now time.Time, compresse
 	if compressed {
 		name += compressedSuffix
 	}
-	// With a fixed name, the next snapshot reclaims what a power cut left.
-	draft := f.path(".draft")
+	// The next of the series reclaims what a power cut left, and servers can share a folder.
+	draft := f.path("." + series + ".draft")
 	content, pipe := io.Pipe()
 	defer content.Close()
 	go func() { pipe.CloseWithError(write(pipe)) }()

@@ -115,14 +115,17 @@ func (s *Service) upload(ctx context.Context, with config.Snapshots, info Info) 
 	if err == nil {
 		err = bucket.upload(ctx, info)
 	}
-	if series, _, _ := parseName(info.Name); err == nil && series == s.scheduled() {
-		_, err = Prune(ctx, bucket, series, cmp.Or(s3.Retention, with.Retention))
-	}
 	if err != nil {
 		return nil, err
 	}
 	_ = os.Remove(Folder(with.Dir).marker(info.Name)) // at worst it is uploaded again
 	log.Infof("Uploaded the snapshot %s", bucket.location(info.Name))
+	if series, _, _ := parseName(info.Name); series == s.scheduled() {
+		// Keys that may only write are no reason to upload it again.
+		if _, err := Prune(ctx, bucket, series, cmp.Or(s3.Retention, with.Retention)); err != nil {
+			log.Warnf("Cannot remove old snapshots: %v", err)
+		}
+	}
 	return bucket, nil
 }
 
@@ -136,9 +139,9 @@ func (s *Service) Run(ctx context.Context, report func(error)) error {
 	}
 	report(nil)
 	// A device that was off when one was due makes up for it.
-	last := time.Now()
-	if newest := s.Newest(ctx, s.scheduled()); !newest.IsZero() {
-		last = newest
+	last := s.Newest(ctx, s.scheduled())
+	if last.IsZero() && !s.Settings.Disabled {
+		last = Folder(s.Settings.Dir).waitingSince()
 	}
 	backoff := supervise.Backoff{Min: 2 * time.Second, Max: time.Minute}
 	for {
