@@ -103,7 +103,7 @@ func (o Options) ring() (*keyring.Ring, error) {
 	set, err := pki.ReadSet(o.tls())
 	switch {
 	case fresh && err == nil:
-		err = errors.Join(set.CheckDates(time.Now()), set.Complete(o.now()))
+		err = errors.Join(set.CheckDates(time.Now()), pki.CheckApart(set.CAs), set.Complete(o.now()))
 	case !fresh && (err != nil || !set.Whole()):
 		err = health.Problemf("restore them from a backup, or run `skerry snapshot restore`; Skerry never replaces a CA, because every client would be locked out",
 			"the cluster's keys are lost or damaged, in both %s and %s", o.ringFile(), o.tls())

@@ -77,6 +77,14 @@ func ParseCA(certificate, key []byte) (*CA, error) {
 		return nil, errors.New("its first certificate does not belong to its key")
 	case !chain[0].IsCA:
 		return nil, errors.New("its certificate is not a CA's")
+	case chain[0].KeyUsage != 0 && chain[0].KeyUsage&x509.KeyUsageCertSign == 0:
+		return nil, errors.New("its certificate's key usage lacks keyCertSign")
+	}
+	chain = slices.CompactFunc(chain, (*x509.Certificate).Equal)
+	for i, issuer := range chain[1:] {
+		if !IssuedBy(chain[i], issuer) {
+			return nil, fmt.Errorf("its certificate %q is followed by %q, which did not issue it", chain[i].Subject, issuer.Subject)
+		}
 	}
 	return &CA{Chain: chain, key: signer}, nil
 }
@@ -154,7 +162,7 @@ func (ca *CA) Ensure(files Pair, leaf Leaf, now time.Time) (renewed bool, err er
 		return false, err
 	}
 	chain, err := ReadChain(files.Cert(), key.Public())
-	if err == nil && leaf.Fits(chain[0], now) && chain[0].CheckSignatureFrom(ca.Chain[0]) == nil {
+	if err == nil && leaf.Fits(chain[0], now) && IssuedBy(chain[0], ca.Chain[0]) && slices.EqualFunc(chain[1:], ca.intermediates(), (*x509.Certificate).Equal) {
 		return false, nil
 	}
 	text, err := ca.Sign(leaf, key.Public(), now)

@@ -2,6 +2,7 @@
 package certs
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -107,6 +108,11 @@ func ReadChain(path string, key crypto.PublicKey) ([]*x509.Certificate, error) {
 func SameKey(a, b crypto.PublicKey) bool {
 	key, ok := a.(interface{ Equal(crypto.PublicKey) bool })
 	return ok && key.Equal(b)
+}
+
+// IssuedBy reports whether issuer signed c, and under its present name.
+func IssuedBy(c, issuer *x509.Certificate) bool {
+	return bytes.Equal(c.RawIssuer, issuer.RawSubject) && c.CheckSignatureFrom(issuer) == nil
 }
 
 // Encode returns certificates as PEM.

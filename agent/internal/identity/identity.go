@@ -59,7 +59,7 @@ func fits(files certs.Pair, caFile string, leaf certs.Leaf, now time.Time) bool 
 		return false
 	}
 	ca, err := cert.CertsFromFile(caFile)
-	return err == nil && chain[0].CheckSignatureFrom(ca[0]) == nil && leaf.Fits(chain[0], now)
+	return err == nil && certs.IssuedBy(chain[0], ca[0]) && leaf.Fits(chain[0], now)
 }
 
 // Whole reports whether the kubelet can start with what is stored, however old.

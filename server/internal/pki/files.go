@@ -2,13 +2,14 @@ package pki
 
 import (
 	"bytes"
+	"encoding/pem"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
-	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"skerry/internal/atomicfile"
@@ -82,7 +83,7 @@ func ReadSet(dir Dir) (Set, error) {
 		}
 		ca, err := certs.ParseCA(certificate, key)
 		if err != nil {
-			return set, health.Problemf(fix, "the CA %s is damaged: %w", dir.Pair(name), err)
+			return set, health.Problemf(fix, "the CA %s cannot be used: %w", dir.Pair(name), err)
 		}
 		set.CAs[name] = keyring.CA{Cert: string(certs.Encode(ca.Chain...)), Key: asLines(key)}
 	}
@@ -91,13 +92,31 @@ func ReadSet(dir Dir) (Set, error) {
 	}
 	key, err := textfile.Read(dir.ServiceKey(), maxFileBytes)
 	if err == nil {
-		_, err = certs.ParseKey(key)
+		set.ServiceKey, err = serviceKeys(key)
 	}
 	if err != nil {
-		return set, health.Problemf("give an RSA or ECDSA key in PEM", "the service-account key %s is damaged: %w", dir.ServiceKey(), err)
+		return set, health.Problemf("give an RSA or ECDSA key in PEM", "the service-account key %s cannot be used: %w", dir.ServiceKey(), err)
 	}
-	set.ServiceKey = asLines(key)
 	return set, nil
+}
+
+// serviceKeys rewrites keys in the one form that the API server both signs and
+// verifies with. Any after the first only verify.
+func serviceKeys(text []byte) (string, error) {
+	if _, err := certs.ParseKey(text); err != nil {
+		return "", fmt.Errorf("it %w", err)
+	}
+	var all []byte
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		one := pem.EncodeToMemory(block)
+		if key, err := certs.ParseKey(one); err == nil {
+			if one, err = keyutil.MarshalPrivateKeyToPEM(key); err != nil {
+				return "", errors.New("it is of another kind")
+			}
+		}
+		all = append(all, one...)
+	}
+	return string(all), nil
 }
 
 func asLines(text []byte) string { return string(bytes.TrimSpace(text)) + "\n" }
@@ -122,15 +141,4 @@ func (s *Set) Complete(now time.Time) error {
 	key, err := keyutil.MakeEllipticPrivateKeyPEM()
 	s.ServiceKey = string(key)
 	return err
-}
-
-// CheckDates refuses a CA that has expired.
-func (s Set) CheckDates(now time.Time) error {
-	for name, ca := range s.CAs {
-		chain, err := cert.ParseCertsPEM([]byte(ca.Cert))
-		if err == nil && now.After(chain[0].NotAfter) {
-			return health.Problemf("give one that is valid", "%s expired on %s", name, chain[0].NotAfter.Format(time.DateOnly))
-		}
-	}
-	return nil
 }

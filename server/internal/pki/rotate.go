@@ -2,6 +2,8 @@ package pki
 
 import (
 	"crypto/x509"
+	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,7 +17,9 @@ import (
 // Rotate puts the keys of next into the ring. Those that they replace stay
 // trusted, and vouch for the new ones, so that nobody need be told first.
 func Rotate(r *keyring.Ring, next Set, now time.Time, force bool) error {
-	if err := next.CheckDates(now); err != nil {
+	after := maps.Clone(r.CAs)
+	maps.Copy(after, next.CAs)
+	if err := errors.Join(next.CheckDates(now), CheckApart(after)); err != nil {
 		return err
 	}
 	for name, given := range next.CAs {
