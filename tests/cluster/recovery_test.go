@@ -104,7 +104,7 @@ func TestDamagedDataDirectory(t *testing.T) {
 	t.Parallel()
 	h := harness.NewHost(t)
 	first := harness.StartCluster(t, h)
-	first.Kubectl(t, "create", "configmap", "keepsake")
+	keepsakes := createHiddenSecrets(t, first, 1)
 	first.Server.Stop(t)
 	caKeys, leaves := findCertificates(t, h)
 
@@ -128,29 +128,50 @@ func TestDamagedDataDirectory(t *testing.T) {
 		}
 	})
 
-	t.Run("a damaged CA key is refused and kept", func(t *testing.T) {
-		for _, key := range caKeys {
-			t.Run(strings.TrimPrefix(key, dataDir+"/server/tls/"), func(t *testing.T) {
-				damaged := h.ReadFile(t, key)[:60]
-				replace(t, key, damaged)
-				expectRefusal(t, h, nil, key, "Fix:")
-				if h.ReadFile(t, key) != damaged {
-					t.Error("the key was replaced")
-				}
-			})
+	const ringFile = dataDir + "/server/keys.json"
+	t.Run("newer keys are refused untouched", func(t *testing.T) {
+		replace(t, ringFile, strings.Replace(h.ReadFile(t, ringFile), `"version":1`, `"version":2`, 1))
+		before := fingerprint(t, h, dataDir+"/server")
+		expectRefusal(t, h, nil, "format version 2", "Fix:")
+		if !slices.Equal(before, fingerprint(t, h, dataDir+"/server")) {
+			t.Error("the server's files changed")
 		}
 	})
 
-	t.Run("emptied certificates are rebuilt", func(t *testing.T) {
-		for _, file := range append(leaves, harness.Kubeconfig) {
+	t.Run("losing both copies of a CA is refused", func(t *testing.T) {
+		replace(t, ringFile, "")
+		replace(t, caKeys[0], h.ReadFile(t, caKeys[0])[:60])
+		before := fingerprint(t, h, dataDir+"/server")
+		expectRefusal(t, h, nil, ringFile, "lost or damaged", "Fix:")
+		if !slices.Equal(before, fingerprint(t, h, dataDir+"/server")) {
+			t.Error("the server's files changed")
+		}
+	})
+
+	// expectRestored empties files and starts the server, which must write the first ones as they were.
+	expectRestored := func(t *testing.T, same, others []string, flags ...string) *harness.Cluster {
+		before := h.Run(t, "cat", same...)
+		for _, file := range slices.Concat(same, others) {
 			harness.Must(t, os.Truncate(h.Path(file), 0))
 		}
-		c := harness.StartCluster(t, h)
+		c := harness.StartCluster(t, h, flags...)
+		if h.Run(t, "cat", same...) != before {
+			t.Errorf("%q are not as they were", same)
+		}
+		// The first credentials work only if the CAs are the same.
+		expectHiddenSecrets(t, first, keepsakes)
+		return c
+	}
+
+	step(t, "the keyring is restored from the files and the datastore", func(t *testing.T) {
+		expectRestored(t, []string{ringFile}, nil, "--disable-agent").Server.Stop(t)
+	})
+
+	t.Run("CAs are restored from the keyring, and other certificates made anew", func(t *testing.T) {
+		same := append(caKeys, serverTLSDir+"server-ca.crt", serverTLSDir+"service.key", harness.TokenFile)
+		c := expectRestored(t, same, append(leaves, harness.Kubeconfig))
 		c.RunPod(t, harness.Pod("web", "serve"))
 		expectInPod(t, c, "web", "v1", "env", "WORKLOAD_VERSION")
-		// The first credentials work only if the CAs are the same.
-		_, err := first.Client.CoreV1().ConfigMaps("default").Get(t.Context(), "keepsake", metav1.GetOptions{})
-		harness.Must(t, err)
 	})
 }
 
