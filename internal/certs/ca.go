@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/rand"
 	"crypto/tls"
@@ -71,8 +72,8 @@ func ParseCA(certificate, key []byte) (*CA, error) {
 	}
 	chain, err := cert.ParseCertsPEM(certificate)
 	switch {
-	case err != nil:
-		return nil, errors.New("its certificate cannot be read")
+	case err != nil || len(chain) != bytes.Count(certificate, []byte("BEGIN CERTIFICATE-")): // the parser skips a broken one
+		return nil, errors.New("one of its certificates cannot be read as PEM")
 	case !SameKey(chain[0].PublicKey, signer.Public()):
 		return nil, errors.New("its first certificate does not belong to its key")
 	case !chain[0].IsCA:

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/aes"
+	"errors"
 	"fmt"
 	"time"
 
@@ -62,6 +63,9 @@ func (t Transformer) TransformFromStorage(ctx context.Context, data []byte, abou
 	keys := t.Keys()
 	for i, key := range []keyring.Key{keys.Active, keys.Other} {
 		if sealed, ok := bytes.CutPrefix(data, prefix(key)); ok && encrypts(key) {
+			if len(sealed) <= aes.BlockSize { // upstream's aescbc would panic
+				return nil, false, errors.New("the stored Secret is cut short")
+			}
 			plain, _, err := cipher(key).TransformFromStorage(ctx, sealed, about)
 			return plain, i > 0, err
 		}
