@@ -121,7 +121,7 @@ func parseNodeName(text string) (string, error) {
 
 func parseArgument(text string) (string, error) {
 	name, value, hasValue := strings.Cut(strings.TrimLeft(text, "-"), "=")
-	if name == "" || strings.ContainsFunc(name, func(r rune) bool {
+	if flag := strings.TrimSuffix(name, "+"); flag == "" || strings.ContainsFunc(flag, func(r rune) bool { // flag+=value adds to a list
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.", r)
 	}) {
 		return "", health.Problemf("write flag=value with no spaces around the =, such as v=2", "not a flag and its value")
