@@ -3,7 +3,6 @@ package datastore
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"flag"
 	"io"
 	"net/netip"
@@ -13,9 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -30,8 +31,12 @@ import (
 // for an address, which may change.
 const EtcdName = "etcd.skerry.internal"
 
-// leaderlessFor is how long an election may take before the store counts as unusable.
-const leaderlessFor = 6 * time.Second
+const (
+	// leaderlessFor is how long an election may take before the store counts as unusable.
+	leaderlessFor = 6 * time.Second
+	// stalledFor is how long a member may serve nothing before others are preferred.
+	stalledFor = 10 * time.Second
+)
 
 // Etcd is this server's member of an embedded etcd.
 type Etcd struct {
@@ -125,10 +130,9 @@ func (e *Etcd) Run(ctx context.Context, report func(error)) error {
 		return err
 	}
 	if !e.Dir.HasEtcd() && e.Join != nil {
-		if config.InitialCluster, err = e.awaitSeat(ctx, report); err != nil {
+		if err := e.join(ctx, config, report); err != nil {
 			return err
 		}
-		config.ClusterState = embed.ClusterStateFlagExisting
 	}
 	member, err := embed.StartEtcd(config)
 	if err != nil {
@@ -145,6 +149,20 @@ func stopEtcd(member *embed.Etcd) {
 	member.Close()
 }
 
+// ownMember is nil before a new member has heard of itself, and once it is removed.
+func ownMember(server *etcdserver.EtcdServer) *membership.Member {
+	return server.Cluster().Member(server.MemberID())
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // watchOver reports on the member until it stops or ctx ends.
 func (e *Etcd) watchOver(ctx context.Context, server *etcdserver.EtcdServer, report func(error)) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -152,37 +170,52 @@ func (e *Etcd) watchOver(ctx context.Context, server *etcdserver.EtcdServer, rep
 	var trouble atomic.Pointer[error]
 	trouble.Store(new(error))
 	go e.keepUp(ctx, server, func(err error) { trouble.Store(&err) })
+	var lastRead atomic.Pointer[time.Time]
+	lastRead.Store(new(time.Now()))
+	go keepReading(ctx, server, func() { lastRead.Store(new(time.Now())) })
 
-	ready, lastLed := false, time.Now()
+	lastLed := time.Now()
 	for pause := 20 * time.Millisecond; supervise.Sleep(ctx, pause); {
-		select {
-		case <-server.StopNotify():
+		self, led := ownMember(server), server.Leader() != 0
+		if led {
+			lastLed = time.Now()
+		}
+		switch {
+		case closed(server.StopNotify()):
 			// That is the one reason for which it stops by itself.
 			return supervise.BadSettings(health.Problemf("run `skerry killall` to stop its pods; to join again, move "+e.Dir.EtcdFolder()+" away and start with --server",
 				"this server was removed from its cluster"))
-		default:
-		}
-		select {
-		case <-server.ReadyNotify():
-			ready = true
-		default:
-		}
-		switch {
-		case ready && server.Leader() != 0 && server.IsLearner():
-			lastLed, pause = time.Now(), 200*time.Millisecond
-			report(errors.New("it is catching up with the other members"))
-			// This is refused until it has.
-			_, _ = server.PromoteMember(ctx, uint64(server.MemberID()))
-		case ready && server.Leader() != 0:
-			lastLed, pause = time.Now(), 500*time.Millisecond
-			report(health.Warning(*trouble.Load()))
-		case server.Leader() != 0:
-			lastLed = time.Now()
 		case time.Since(lastLed) > leaderlessFor:
 			pause = 200 * time.Millisecond
 			report(health.Problemf("bring back the other servers, and open TCP 2380 between them. If they are gone for good, run `skerry server --cluster-reset`; if another was reset, move "+e.Dir.EtcdFolder()+" away and join it",
 				"etcd has no quorum, so this server refuses writes"))
+			fallthrough
+		case !led, self == nil, !closed(server.ReadyNotify()):
+			lastRead.Store(new(time.Now())) // no read can be expected of it
+		case self.IsLearner:
+			pause = 200 * time.Millisecond
+			report(errCatchingUp)
+			// This is refused until it has.
+			_, _ = server.PromoteMember(ctx, uint64(self.ID))
+		case time.Since(*lastRead.Load()) > stalledFor && len(e.ClientURLs()) > 1:
+			report(health.Problemf("check this server's disk and load; it resumes by itself", "etcd has stalled, so this server refuses writes"))
+		default:
+			pause = 500 * time.Millisecond
+			report(health.Warning(*trouble.Load()))
 		}
 	}
 	return nil
+}
+
+// keepReading tells of each read that the member has served with the quorum's
+// consent. One that is stuck on its disk serves none, yet still names a leader.
+func keepReading(ctx context.Context, server *etcdserver.EtcdServer, served func()) {
+	for supervise.Sleep(ctx, time.Second) {
+		if !closed(server.ReadyNotify()) {
+			continue
+		}
+		if _, err := server.Range(ctx, &etcdserverpb.RangeRequest{Key: []byte("health")}); err == nil {
+			served()
+		}
+	}
 }

@@ -3,8 +3,6 @@ package datastore
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,8 +13,6 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 
 	"skerry/internal/health"
-	"skerry/internal/log"
-	"skerry/internal/supervise"
 )
 
 // Member is one server of an embedded etcd.
@@ -133,62 +129,4 @@ func (e *Etcd) Remove(ctx context.Context, name string) error {
 		return nil // another server was quicker
 	}
 	return err
-}
-
-// awaitSeat has the cluster add this member, and returns etcd's list of initial members.
-func (e *Etcd) awaitSeat(ctx context.Context, report func(error)) (string, error) {
-	for {
-		initial, err := e.takeSeat(ctx)
-		if err == nil {
-			log.Infof("Joining etcd as a learner")
-			return initial, os.RemoveAll(e.Dir.EtcdFolder()) // whatever a start that was cut short left
-		}
-		if !errors.As(err, new(*health.Problem)) {
-			// etcd refuses new members for some seconds after each change.
-			err = health.Passing(health.Problemf("open TCP 2379 and 2380 between the servers, and see `skerry status` on the others", "cannot join etcd: %w", err))
-		}
-		if report(err); !supervise.Sleep(ctx, 500*time.Millisecond) {
-			return "", ctx.Err()
-		}
-	}
-}
-
-func (e *Etcd) takeSeat(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	endpoints, err := e.Join(ctx)
-	if err != nil {
-		return "", err
-	}
-	client, err := e.dial(endpoints)
-	if err != nil {
-		return "", err
-	}
-	defer client.Close()
-	list, err := client.MemberList(ctx)
-	if err != nil {
-		return "", err
-	}
-	for _, m := range list.Members {
-		switch ours := slices.Contains(m.PeerURLs, e.peerURL()); {
-		case m.Name == e.Name, m.Name == "" && ours:
-			// A member that has lost its log must not vote again under its old id.
-			if _, err := client.MemberRemove(ctx, m.ID); err != nil {
-				return "", err
-			}
-		case ours:
-			return "", health.Problemf("run `kubectl delete node "+m.Name+"` if this machine replaces it", "server %s has this machine's address", m.Name)
-		}
-	}
-	added, err := client.MemberAddAsLearner(ctx, []string{e.peerURL()})
-	if err != nil {
-		return "", err
-	}
-	initial := []string{e.Name + "=" + e.peerURL()}
-	for _, m := range added.Members {
-		if m.ID != added.Member.ID {
-			initial = append(initial, fmt.Sprintf("%x=%s", m.ID, m.PeerURLs[0])) // only the URLs are compared
-		}
-	}
-	return strings.Join(initial, ","), nil
 }

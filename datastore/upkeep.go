@@ -58,7 +58,7 @@ func (e *Etcd) keepUp(ctx context.Context, server *etcdserver.EtcdServer, report
 
 // followAddress tells the others where this member now is. It can still dial them.
 func (u *upkeep) followAddress(ctx context.Context) error {
-	self := u.server.Cluster().Member(u.server.MemberID())
+	self := ownMember(u.server)
 	if self == nil || self.IsLearner || slices.Equal(self.PeerURLs, []string{u.peerURL()}) {
 		return nil
 	}

@@ -96,7 +96,11 @@ func (c *control) membership() supervise.Component {
 			case errors.Is(err, supervise.ErrRestart), errors.Is(err, supervise.ErrBadSettings):
 				stop(err)
 			case err == nil:
-				lasting(c.servers.Disagreement())
+				if differ := c.servers.Disagreement(); differ != nil {
+					report(health.Warning(differ)) // at once, for nothing would look again
+				} else {
+					lasting(nil)
+				}
 			case up:
 				lasting(err)
 			default:

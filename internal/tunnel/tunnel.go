@@ -113,6 +113,16 @@ func (d *Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 // Serve is the node's end. It connects the server's streams until the tunnel
 // or ctx ends. self is the host that stands for the node.
 func Serve(ctx context.Context, conn Conn, self string) error {
+	return ServeWith(ctx, conn, func(address string) (net.Conn, error) {
+		if port, ok := strings.CutPrefix(address, ":"); ok {
+			address = net.JoinHostPort(self, port)
+		}
+		return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+	})
+}
+
+// ServeWith is Serve for one that has its own way to each address.
+func ServeWith(ctx context.Context, conn Conn, dial func(address string) (net.Conn, error)) error {
 	session, err := yamux.Client(conn, config())
 	if err != nil {
 		return err
@@ -137,20 +147,17 @@ func Serve(ctx context.Context, conn Conn, self string) error {
 		if err != nil {
 			return err
 		}
-		go connect(ctx, stream, self)
+		go connect(stream, dial)
 	}
 }
 
-func connect(ctx context.Context, stream net.Conn, self string) {
+func connect(stream net.Conn, dial func(string) (net.Conn, error)) {
 	defer stream.Close()
 	address, err := readLine(stream)
 	if err != nil {
 		return
 	}
-	if port, ok := strings.CutPrefix(address, ":"); ok {
-		address = net.JoinHostPort(self, port)
-	}
-	target, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+	target, err := dial(address)
 	if err != nil {
 		_ = writeLine(stream, err.Error())
 		return

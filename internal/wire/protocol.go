@@ -25,7 +25,7 @@ const (
 	TunnelRoute = "/skerry/v1/tunnel"
 	// ServerRoute tells a holder of the server token how to join as ?name=NAME.
 	ServerRoute = "/skerry/v1/server"
-	// ForwardRoute connects another server to ?address= through the tunnel of ?node=.
+	// ForwardRoute upgrades another server's connection to a tunnel into that of ?node=.
 	ForwardRoute = "/skerry/v1/forward"
 )
 

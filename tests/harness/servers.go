@@ -3,7 +3,10 @@ package harness
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // Datastore is a server's store, as `skerry status` reports it.
@@ -62,4 +65,21 @@ func (h *Host) WaitForMembers(t testing.TB, names ...string) (leader string) {
 		return fmt.Errorf("it sees %+v", status.Datastore.Members)
 	})
 	return leader
+}
+
+// StallDisk makes every write to the host's disk wait, until thaw is called or the test ends.
+func (h *Host) StallDisk(t testing.TB) (thaw func()) {
+	t.Helper()
+	var disk, machine unix.Stat_t
+	Must(t, unix.Stat(h.Path("/"), &disk))
+	Must(t, unix.Stat(scratchParent, &machine))
+	const loopMajor = 7
+	if unix.Major(disk.Dev) != loopMajor || disk.Dev == machine.Dev {
+		t.Fatalf("host %s has no disk image of its own", h.Name)
+	}
+	// The disk thaws even if the test is killed, or its host could never be removed.
+	h.Start(t, "sh", "-c", "fsfreeze --freeze / && echo frozen && sleep 300 && fsfreeze --unfreeze /").WaitForLog(t, "frozen")
+	thaw = sync.OnceFunc(func() { h.Run(t, "fsfreeze", "--unfreeze", "/") })
+	t.Cleanup(thaw)
+	return thaw
 }

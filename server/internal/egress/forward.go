@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -55,64 +54,66 @@ func (p Peers) dial(ctx context.Context, node, address string) (net.Conn, error)
 	return nil, errNotHere
 }
 
+// forward makes a tunnel for one connection. The API server pools those, and
+// only a tunnel's pings would tell it that the lender has died.
 func (p Peers) forward(ctx context.Context, server, node, address string) (net.Conn, error) {
-	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: forwardTimeout}, Config: p.TLS}).DialContext(ctx, "tcp", server)
+	dialer, err := p.borrow(ctx, server, node)
 	if err != nil {
 		return nil, errNotHere
 	}
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	reader := bufio.NewReader(conn)
-	if err = request(conn, reader, node, address); !stop() && err == nil {
-		err = ctx.Err()
-	}
+	stream, err := dialer.Dial(ctx, address)
 	if err != nil {
-		conn.Close()
+		dialer.Close()
 		return nil, err
 	}
-	return bufferedConn{conn, reader}, nil
+	return onlyStream{stream, dialer}, nil
 }
 
-func request(conn net.Conn, reader *bufio.Reader, node, address string) error {
+func (p Peers) borrow(ctx context.Context, server, node string) (*tunnel.Dialer, error) {
+	ctx, cancel := context.WithTimeout(ctx, forwardTimeout)
+	defer cancel()
+	conn, err := (&tls.Dialer{Config: p.TLS}).DialContext(ctx, "tcp", server)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	reader := bufio.NewReader(conn)
+	if lent := request(conn, reader, node); !stop() || !lent {
+		conn.Close()
+		return nil, errNotHere
+	}
+	return tunnel.NewDialer(tunnel.Conn{Conn: conn, Reader: reader})
+}
+
+func request(conn net.Conn, reader *bufio.Reader, node string) (lent bool) {
 	req := &http.Request{
 		Method: http.MethodGet, Header: http.Header{wire.ProtocolHeader: {wire.Protocol}},
-		URL: &url.URL{Host: wire.ServerName, Path: wire.ForwardRoute, RawQuery: url.Values{"node": {node}, "address": {address}}.Encode()},
+		URL: &url.URL{Host: wire.ServerName, Path: wire.ForwardRoute, RawQuery: url.Values{"node": {node}}.Encode()},
 	}
 	if req.Write(conn) != nil {
-		return errNotHere
+		return false
 	}
 	resp, err := http.ReadResponse(reader, req)
-	switch {
-	case err == nil && resp.StatusCode == http.StatusSwitchingProtocols:
-		return nil
-	case err == nil && resp.StatusCode == http.StatusBadGateway:
-		why, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
-		return errors.New(string(why))
-	}
-	return errNotHere
+	return err == nil && resp.StatusCode == http.StatusSwitchingProtocols
 }
 
-type bufferedConn struct {
+// onlyStream takes its tunnel with it.
+type onlyStream struct {
 	net.Conn
-	reader io.Reader
+	dialer *tunnel.Dialer
 }
 
-func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (s onlyStream) Close() error { return s.dialer.Close() }
 
 // Lend serves wire.ForwardRoute to a caller that has proved to be a server.
 func (t *Tunnels) Lend(w http.ResponseWriter, r *http.Request) {
-	target, err := t.dialHere(r.Context(), r.URL.Query().Get("node"), r.URL.Query().Get("address"))
-	if errors.Is(err, errNotHere) {
+	node := r.URL.Query().Get("node")
+	if !t.Connected(node) {
 		w.WriteHeader(http.StatusNotFound)
 		return
 	}
-	if err != nil {
-		w.WriteHeader(http.StatusBadGateway)
-		_, _ = io.WriteString(w, err.Error())
-		return
-	}
-	defer target.Close()
 	if conn, err := tunnel.Upgrade(w); err == nil {
 		defer conn.Close()
-		tunnel.Splice(conn.Conn, target) // the caller sent nothing before the answer
+		_ = tunnel.ServeWith(r.Context(), conn, func(address string) (net.Conn, error) { return t.dialHere(r.Context(), node, address) })
 	}
 }

@@ -33,7 +33,7 @@ func SharedSettings(s *config.Settings, r *keyring.Ring) Settings {
 		"flannel-ipv6-masq":           strconv.FormatBool(s.Cluster.FlannelIPv6Masq),
 		"flannel-external-ip":         strconv.FormatBool(s.Cluster.FlannelExternalIP),
 		"disable-kube-proxy":          strconv.FormatBool(s.Cluster.DisableKubeProxy),
-		"disable":                     list(slices.Sorted(slices.Values(s.Cluster.Disabled))),
+		"disable":                     list(slices.Compact(slices.Sorted(slices.Values(s.Cluster.Disabled)))),
 		"egress-selector-mode":        s.Server.EgressMode,
 		"service-node-port-range":     s.Server.NodePortRange,
 		"offline-grace":               string(s.Node.OfflineGrace),
