@@ -42,8 +42,6 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 		"proxy-mode":           n.packetFilter,
 		"cluster-cidr":         upstream.Join(n.Cluster.PodCIDRs),
 		"healthz-bind-address": "127.0.0.1:10256",
-		// That listener has no authentication. The kubelet's serves the same metrics.
-		"metrics-bind-address": "",
 	}
 	if n.packetFilter == "nftables" {
 		// NodePorts answer on every address, 127.0.0.1 too, as they do with iptables.

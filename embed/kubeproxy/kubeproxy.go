@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/kubernetes/cmd/kube-proxy/app"
+	utilflag "k8s.io/kubernetes/pkg/util/flag"
 
 	"skerry/embed/upstream"
 	"skerry/internal/supervise"
@@ -26,6 +27,11 @@ func New(args []string) (run func(context.Context) error, err error) {
 		upstream.FatalOn("NodeIPs changed for the node", supervise.Restart(errors.New("this Node's addresses changed")))
 		if err := errors.Join(o.Complete(flags), o.Validate()); err != nil {
 			return upstream.Refused(setting, err)
+		}
+		// That listener has no authentication, and the kubelet's serves the same metrics.
+		// No value of the flag turns it off, and only a valid one passes the checks above.
+		if metrics := flags.Lookup("metrics-bind-address"); !metrics.Changed {
+			*metrics.Value.(*utilflag.IPPortVar).Val = ""
 		}
 		// kube-proxy has no way to stop. Its rules outlive the process.
 		done := make(chan error, 1)

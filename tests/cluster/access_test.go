@@ -200,6 +200,9 @@ func checkMetricsNeedAuthorization(t *testing.T, c *harness.Cluster) {
 	// Upstream's kube-proxy would serve the whole process's metrics here, to anyone.
 	_, err := c.Get("http://127.0.0.1:10249/metrics")
 	expectError(t, err, "connection refused")
+	if !strings.Contains(served["Kubelet"], "\nkubeproxy_sync_proxy_rules") {
+		t.Error("the kubelet does not serve kube-proxy's metrics")
+	}
 
 	for _, component := range []string{"API server", "Kubelet"} {
 		documented, got := submatches(`(?m)^\| .(skerry_\w+). \| [^|]*`+component, accessManual(t)), submatches(`(?m)^(skerry_\w+)`, served[component])

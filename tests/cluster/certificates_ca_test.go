@@ -101,18 +101,18 @@ func TestControlCertificatesFromOwnCA(t *testing.T) {
 	step(t, "from the first start", func(t *testing.T) { check(t, c, clientCA) })
 
 	step(t, "rotated to others", func(t *testing.T) {
-		_, err := c.Try("skerry", "certificate", "rotate-ca", "--path=/root/next")
+		_, err := c.Try("skerry", "certificate", "rotate-ca", "--path=/var/lib/next")
 		expectError(t, err, "holds no CA")
 		next := root.child(t, "next clients")
-		next.write(t, h, "/root/next/client-ca")
-		root.child(t, "next servers").write(t, h, "/root/next/server-ca")
-		root.child(t, "next kubelets").write(t, h, "/root/next/node-ca")
-		_, err = c.Try("skerry", "certificate", "rotate-ca", "--path=/root/next")
+		next.write(t, h, "/var/lib/next/client-ca")
+		root.child(t, "next servers").write(t, h, "/var/lib/next/server-ca")
+		root.child(t, "next kubelets").write(t, h, "/var/lib/next/node-ca")
+		_, err = c.Try("skerry", "certificate", "rotate-ca", "--path=/var/lib/next")
 		expectError(t, err, "a node could pose as a server")
-		h.Run(t, "sh", "-c", "rm /root/next/node-ca.*")
-		h.WriteFile(t, "/root/next/service.key", string(ownCA{}.child(t, "next tokens").keyPEM(t)), 0o600)
+		h.Run(t, "sh", "-c", "rm /var/lib/next/node-ca.*")
+		h.WriteFile(t, "/var/lib/next/service.key", string(ownCA{}.child(t, "next tokens").keyPEM(t)), 0o600)
 
-		now := changeCAs(t, []*harness.Cluster{c}, "--path=/root/next")[0]
+		now := changeCAs(t, []*harness.Cluster{c}, "--path=/var/lib/next")[0]
 		waitForTrust(t, now, edge.Host)
 		check(t, now, next)
 		harness.Must(t, tryListingPods(t, clientCA.admin(t, now), "default"))
@@ -170,7 +170,7 @@ func TestControlCertificatesRotateCA(t *testing.T) {
 	}
 	// This is what a pod has that has not heard of the rotation.
 	account := clientAs(t, first, func(config *rest.Config) { config.BearerToken = serviceAccountToken(t, first) })
-	caKeys, _ := findCertificates(t, first.Host)
+	caKeys, _ := findCertificates(t, old[1].Host)
 	oldKeys := first.Run(t, "cat", caKeys...)
 	away.Process.Stop(t)
 	servers := slices.Clone(old)

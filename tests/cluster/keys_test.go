@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -16,10 +15,10 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"skerry/internal/paths"
 	"skerry/tests/harness"
 )
 
@@ -295,11 +294,7 @@ func expectHiddenSecrets(t *testing.T, c *harness.Cluster, names []string) {
 // storedSecrets returns every Secret as the datastore has it.
 func storedSecrets(t *testing.T, c *harness.Cluster) (values []string) {
 	t.Helper()
-	store, err := clientv3.New(clientv3.Config{Endpoints: []string{"unix:///datastore"}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-			return net.Dial("unix", c.Path("/run/skerry/datastore.sock"))
-		}),
-	}})
+	store, err := clientv3.New(clientv3.Config{Endpoints: []string{"unix://" + c.Path(paths.DatastoreSocket)}, Logger: zap.NewNop()})
 	harness.Must(t, err)
 	defer func() { _ = store.Close() }()
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)

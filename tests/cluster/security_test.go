@@ -150,7 +150,7 @@ func checkPrivateFiles(t *testing.T, c *harness.Cluster) {
 		}
 	}
 	// These give away as much as a key does.
-	for _, path := range []string{dataDir + "/server/db", "/run/skerry/datastore.sock", "/run/skerry/containerd/containerd.sock"} {
+	for _, path := range []string{dataDir + "/server/db", "/run/skerry/server/datastore.sock", "/run/skerry/containerd/containerd.sock"} {
 		info, err := os.Stat(c.Path(path))
 		harness.Must(t, err)
 		access := "-w"
