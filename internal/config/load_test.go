@@ -150,6 +150,7 @@ func TestValues(t *testing.T) {
 		{input{yaml: "tls-san: []", env: env{"SKERRY_TLS_SAN": "a"}}, sans, []string(nil)},
 		{input{yaml: "node-ip: &ip 192.0.2.1\ntls-san: [*ip]"}, sans, []string{"192.0.2.1"}},
 		{input{args: "--kubelet-arg=--a=1,b=2 --kubelet-arg c"}, args, []string{"a=1,b=2", "c=true"}},
+		{input{args: "--kubelet-arg=a+=1"}, args, []string{"a+=1"}},
 		{input{yaml: "kubelet-arg: a=x y,z"}, args, []string{"a=x y,z"}},
 		{input{env: env{"SKERRY_KUBELET_ARG": "a=1,2 --b="}}, args, []string{"a=1,2", "b="}},
 		{input{yaml: "debug: Yes"}, debug, true},

@@ -1,19 +1,15 @@
 package cluster
 
 import (
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 
-	"skerry/internal/certs"
 	"skerry/tests/harness"
 )
 
@@ -143,27 +139,4 @@ func readCertificate(t *testing.T, h *harness.Host, file string) *x509.Certifica
 	chain, err := cert.CertsFromFile(h.Path(file))
 	harness.Must(t, err)
 	return chain[0]
-}
-
-// expireCertificates has the server's CAs sign a node's certificates again, as
-// having ended a month ago. The clock is the machine's, and cannot be moved.
-func expireCertificates(t *testing.T, server, node *harness.Host) {
-	t.Helper()
-	caKeys, _ := findCertificates(t, server)
-	issuer := func(key string) *x509.Certificate {
-		return readCertificate(t, server, strings.TrimSuffix(key, ".key")+".crt")
-	}
-	for _, file := range nodeCertificates() {
-		leaf := readCertificate(t, node, file)
-		i := slices.IndexFunc(caKeys, func(key string) bool { return leaf.CheckSignatureFrom(issuer(key)) == nil })
-		if i < 0 {
-			t.Fatalf("none of %q signed %s", caKeys, file)
-		}
-		key, err := certs.ReadKey(server.Path(caKeys[i]))
-		harness.Must(t, err)
-		leaf.NotBefore, leaf.NotAfter = time.Now().AddDate(-1, -1, 0), time.Now().AddDate(0, -1, 0)
-		der, err := x509.CreateCertificate(rand.Reader, leaf, issuer(caKeys[i]), leaf.PublicKey, key)
-		harness.Must(t, err)
-		node.WriteFile(t, file, string(certs.Encode(&x509.Certificate{Raw: der})), 0o644)
-	}
 }

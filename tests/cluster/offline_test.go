@@ -93,7 +93,7 @@ func TestOfflineAgent(t *testing.T) {
 		{"as it was", func(*testing.T) {}},
 		{"with a new address", func(t *testing.T) { moveHost(t, o.edge, "192.0.2.77") }},
 		{"with no address", func(t *testing.T) { o.edge.Run(t, "ip", "address", "flush", "dev", "eth0"); o.edge.IP = "" }},
-		{"with expired certificates", func(t *testing.T) { expireCertificates(t, o.Host, o.edge) }},
+		{"with expired certificates", func(t *testing.T) { redateLeaves(t, o.Host, o.edge, nodeCertificates(), time.Now().AddDate(0, -1, 0)) }},
 	} {
 		step(t, "boots "+boot.name, func(t *testing.T) {
 			cutPowerAndBoot(t, o.edge)
