@@ -139,8 +139,13 @@ func (c *Client) Dump(ctx context.Context) (revision int64, records Records, err
 	first, err := page("", 1)
 	revision = first.Revision
 	return revision, func(yield func(Record) error) error {
+		// A page starts with the last key of the one before. Asked for what follows a
+		// key, kine's MySQL driver leaves some keys out.
 		for from := ""; ; {
 			reply, err := page(from, 100)
+			if len(reply.Kvs) > 0 && string(reply.Kvs[0].Key) == from {
+				reply.Kvs = reply.Kvs[1:]
+			}
 			if err != nil || len(reply.Kvs) == 0 {
 				return err
 			}
@@ -148,7 +153,7 @@ func (c *Client) Dump(ctx context.Context) (revision int64, records Records, err
 				if err := yield(Record{Key: string(kv.Key), Value: kv.Value, Expires: kv.Lease != 0}); err != nil {
 					return err
 				}
-				from = string(kv.Key) + "\x00"
+				from = string(kv.Key)
 			}
 		}
 	}, err

@@ -1,13 +1,13 @@
 package datastore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/k3s-io/kine/pkg/drivers/mysql"
 	"github.com/k3s-io/kine/pkg/drivers/pgsql"
 	"github.com/k3s-io/kine/pkg/server"
 	kinetls "github.com/k3s-io/kine/pkg/tls"
@@ -64,7 +64,9 @@ func (e External) Run(ctx context.Context, report func(error)) error {
 		} else {
 			err = e.serveSQL(ctx, report)
 		}
-		report(e.unusable(err))
+		if ctx.Err() == nil {
+			report(e.unusable(err))
+		}
 		if !supervise.Sleep(ctx, probeEvery) {
 			return nil
 		}
@@ -77,9 +79,9 @@ func (e External) unusable(err error) error {
 }
 
 func (e External) serveSQL(ctx context.Context, report func(error)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	return serveKine(ctx, e.Socket, func(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	err := serveKine(ctx, e.Socket, func(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
 		_, source, _ := strings.Cut(e.Endpoint, "://")
 		config := kineConfig(source, externalPoll)
 		config.BackendTLSConfig = kinetls.Config{CAFile: e.TLS.CA, CertFile: e.TLS.Cert, KeyFile: e.TLS.Key}
@@ -87,15 +89,17 @@ func (e External) serveSQL(ctx context.Context, report func(error)) error {
 		config.ConnectionPoolConfig.MaxIdleTime = time.Minute
 		open := pgsql.New
 		if e.Kind() == "mysql" {
-			open = mysql.New
+			open = openMySQL
 		}
-		defer hearPings(func(err error) { report(e.unusable(err)) })()
+		// kine would go on pinging, but not try again to make the database.
+		defer hearPings(giveUp)()
 		_, backend, err := open(ctx, wg, config)
 		if err != nil {
 			return nil, err
 		}
 		return backend, backend.Start(ctx)
 	}, func() { go func() { _ = e.probe(ctx, report) }() }) // with no TLS files to read, it cannot fail
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // probe reports whether the store answers, until ctx ends. One failure is a blip.
@@ -114,7 +118,7 @@ func (e External) probe(ctx context.Context, report func(error)) error {
 		if failures++; err == nil {
 			failures = 0
 			report(nil)
-		} else if failures > 1 {
+		} else if failures > 1 && ctx.Err() == nil {
 			report(e.unusable(errors.New(status.Convert(err).Message())))
 		}
 		if !supervise.Sleep(ctx, probeEvery) {

@@ -62,7 +62,7 @@ func serveKine(ctx context.Context, socket string, open func(context.Context, *s
 		// The API server opens a connection per resource; idle ones should hold no buffers.
 		grpc.ReadBufferSize(0),
 	)
-	server.New(backend, "unix", 5*time.Second, etcdVersion).Register(api)
+	server.New(exactCreate{backend}, "unix", 5*time.Second, etcdVersion).Register(api)
 	defer context.AfterFunc(ctx, api.Stop)()
 	ready()
 	return api.Serve(listener)
