@@ -154,9 +154,12 @@ func (o *ordeal) victim(t *testing.T, fault string) *harness.Host {
 
 func signalSkerry(t *testing.T, h *harness.Host, signal syscall.Signal) {
 	t.Helper()
-	all := hostProcesses(t, h, func(p nshost.Process) bool { return strings.HasPrefix(p.Name, "skerry") })
-	if len(all) == 0 {
-		t.Fatalf("Skerry is not running on %s", h.Name)
+	all := hostProcesses(t, h, func(p nshost.Process) bool {
+		args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID)) // it may have ended
+		return strings.HasPrefix(string(args), "skerry\x00")
+	})
+	if len(all) < 2 {
+		t.Fatalf("%s runs %v, want the node and control processes", h.Name, all)
 	}
 	for _, p := range all {
 		if err := syscall.Kill(p.PID, signal); err != syscall.ESRCH {
