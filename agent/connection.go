@@ -71,7 +71,7 @@ func (n *node) connect(ctx context.Context) (err error) {
 		outageFile = n.DataDir.Join("agent", "offline-since")
 	}
 	n.link = link.New(to, link.Hooks{
-		Servers: n.servers, Relays: n.relays, Failed: n.linkFailed, Learn: n.learn, Changed: n.pool.Wake,
+		Servers: n.servers, Relays: n.relays, Failed: n.linkFailed, Learn: n.learn, Rejoined: n.rejoined, Changed: n.pool.Wake,
 		Lineage: func() string { return n.membership().Cluster.Lineage },
 		Stale:   stale, Issue: n.Issue, Self: self.String(), OutageFile: outageFile,
 	})
@@ -174,6 +174,17 @@ func (n *node) learn(server string, info *wire.ClusterInfo) error {
 		return supervise.Restart(errors.New("the cluster's settings changed"))
 	}
 	return nil
+}
+
+// rejoined keeps the server's address, because the node restarts with an empty
+// cache, and so knows no peer to ask for it.
+func (n *node) rejoined(server string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.member.Configured, n.member.Reached = n.link.Server, server
+	if err := n.member.write(n.DataDir); err != nil {
+		log.Warnf("Cannot save the server's address: %v", err)
+	}
 }
 
 func (n *node) gossipLocal() gossip.Local {

@@ -38,6 +38,8 @@ type Hooks struct {
 	Failed func(revoked bool)
 	// Learn receives what a server says on each connect. An error ends Run.
 	Learn func(server string, info *wire.ClusterInfo) error
+	// Rejoined is told which server took the node in again, before the restart.
+	Rejoined func(server string)
 	// Changed is called when the link comes up or goes down.
 	Changed func()
 	// Stale reports whether the node needs new certificates.
@@ -177,6 +179,7 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 	info, err := c.info, c.refusal
 	if refused(err, wire.Revoked) && (mayRejoin || l.restoredSince(err)) {
 		if err = l.Identity.Replace(ctx, l.Node, c.issuer(l.Token)); err == nil {
+			l.hooks.Rejoined(c.server)
 			return supervise.Restart(errors.New("the node has joined again"))
 		}
 	}
