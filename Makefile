@@ -28,7 +28,7 @@ test-links: TESTS = Links
 test-control: TESTS = Control
 test-robustness: TESTS = Robustness
 test-links test-control test-robustness:
-	$(if $(filter test-control,$@),@scripts/seaweedfs.sh)
+	$(if $(filter test-control,$@),@scripts/seaweedfs.sh && scripts/datastores.sh)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
 
 .PHONY: bin/workload
