@@ -29,6 +29,12 @@ type subject struct {
 	start func(context.Context, *host) error
 }
 
+// A cluster is Skerry on several hosts, which is compared with nothing.
+type cluster struct {
+	name    string
+	measure func(ctx context.Context, binary string) ([]figure, error)
+}
+
 // method is what may vary in how subjects are measured.
 type method struct {
 	starts int
@@ -46,9 +52,9 @@ func run() error {
 	var m method
 	k3sBinary := flag.String("k3s", "", "also measure the k3s binary at this `path`")
 	stockDir := flag.String("stock", ".cache/stock", "the `folder` that scripts/stock.sh filled")
-	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry, k3s or agent")
+	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry, k3s, agent or raft")
 	flag.DurationVar(&m.settle, "settle", 2*time.Minute, "how long to wait before reading memory; CPU and writes are then counted for half as long")
-	flag.IntVar(&m.starts, "starts", 5, "how many starts to take the median of")
+	flag.IntVar(&m.starts, "starts", 5, "how many starts, or losses of the leader, to take the median of")
 	flag.Parse()
 	if m.starts < 1 || m.settle < time.Second {
 		return errors.New("-starts must be at least 1, and -settle at least 1s")
@@ -59,9 +65,10 @@ func run() error {
 		subjects = append(subjects, k3s(absolute(*k3sBinary)))
 	}
 	subjects = slices.DeleteFunc(subjects, func(s subject) bool { return *only != "" && s.name != *only })
-	withAgents := *only == "" || *only == "agent"
-	if len(subjects) == 0 && !withAgents {
-		return fmt.Errorf("-only %s: choose stock, skerry, agent, or k3s together with -k3s", *only)
+	clusters := slices.DeleteFunc([]cluster{{"agent", m.measureAgents}, {"raft", m.measureRaft}},
+		func(c cluster) bool { return *only != "" && c.name != *only })
+	if len(subjects)+len(clusters) == 0 {
+		return fmt.Errorf("-only %s: choose stock, skerry, agent, raft, or k3s together with -k3s", *only)
 	}
 	for _, s := range subjects {
 		for _, path := range s.programs {
@@ -85,12 +92,12 @@ func run() error {
 	if len(results) > 0 {
 		fmt.Println(table(results))
 	}
-	if withAgents {
-		figures, err := m.measureAgents(ctx, harness.SkerryBinary())
+	for _, c := range clusters {
+		figures, err := c.measure(ctx, harness.SkerryBinary())
 		if err != nil {
-			return fmt.Errorf("agent: %w", err)
+			return fmt.Errorf("%s: %w", c.name, err)
 		}
-		fmt.Println(agentTable(figures))
+		fmt.Println(figureTable(c.name, figures))
 	}
 	machine, err := describeMachine()
 	if err != nil {

@@ -77,8 +77,8 @@ type figure struct {
 	target float64
 }
 
-func agentTable(figures []figure) string {
-	text := "|  | skerry agent | Target |\n| - | - | - |\n"
+func figureTable(name string, figures []figure) string {
+	text := "|  | skerry " + name + " | Target |\n| - | - | - |\n"
 	for _, f := range figures {
 		var verdict string
 		switch {

@@ -20,7 +20,7 @@ func TestTableJudgesSkerryAgainstStock(t *testing.T) {
 	}
 }
 
-func TestAgentTableJudgesEachTarget(t *testing.T) {
-	harness.Must(t, harness.Contains(agentTable([]figure{{"Memory", 60, 60}, {"Start", 5.2, 5}, {"Bytes", 9, 0}}),
+func TestFigureTableJudgesEachTarget(t *testing.T) {
+	harness.Must(t, harness.Contains(figureTable("agent", []figure{{"Memory", 60, 60}, {"Start", 5.2, 5}, {"Bytes", 9, 0}}),
 		"| Memory | 60.0 | at most 60: pass |\n", "| Start | 5.2 | at most 5: miss |\n", "| Bytes | 9.0 |  |\n"))
 }
