@@ -30,8 +30,8 @@ func TestControlRaftFaults(t *testing.T) {
 		name string
 		run  func(*testing.T)
 	}{
+		{"a disk stalls", s.stallDisk}, // first, while one server has the agent and every lead
 		{"a minority refuses writes", s.cutOffOne},
-		{"a disk stalls", s.stallDisk},
 		{"a server is removed and joins again", s.removeAndRejoin},
 		{"a server is removed while it is down", s.removeStopped},
 		{"a server gets a new address", s.moveOne},

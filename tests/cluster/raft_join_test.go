@@ -13,6 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"skerry/internal/wire"
 	"skerry/tests/harness"
 )
@@ -32,6 +35,9 @@ func TestControlRaftJoins(t *testing.T) {
 		expectServerRefusal(t, second, joining(), "server1 keeps its data in SQLite", "--cluster-init")
 	})
 	first.Server.Stop(t)
+	t.Run("a server with data joins no other", func(t *testing.T) {
+		expectServerRefusal(t, first.Host, joining("--server", "https://"+second.IP+":6443"), "has a cluster of its own")
+	})
 	first = harness.StartCluster(t, first.Host, append(shared, "--cluster-init")...)
 	_, err := newApplicant(t, first, third).join(t.Context(), "edge", agentToken)
 	harness.Must(t, err)
@@ -113,13 +119,21 @@ func TestControlRaftJoins(t *testing.T) {
 		first.WaitForMembers(t, raftNames...)
 		written.expect(t, servers[1])
 	})
+	servers[2].Server.Stop(t)
+	servers[2] = harness.StartCluster(t, third, append(shared, "--service-node-port-range=20000-21000")...)
 	t.Run("status warns of settings that have come to differ", func(t *testing.T) {
-		servers[2].Server.Stop(t)
-		harness.StartCluster(t, third, append(shared, "--service-node-port-range=20000-21000")...)
 		harness.Eventually(t, "the warning", func() error {
 			status, _ := first.Status() // an empty one has no warning
 			return harness.Contains(status.Component("keys").Cause, "server3", "--service-node-port-range=20000-21000")
 		})
+	})
+	t.Run("a server with no node is removed by one of its name", func(t *testing.T) {
+		nodes := first.Client.CoreV1().Nodes()
+		_, err := nodes.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: third.Name}}, metav1.CreateOptions{})
+		harness.Must(t, err)
+		harness.Must(t, nodes.Delete(t.Context(), third.Name, metav1.DeleteOptions{}))
+		expectServerGivesUp(t, servers[2].Server, "removed from its cluster")
+		first.WaitForMembers(t, "server1", "server2")
 	})
 }
 

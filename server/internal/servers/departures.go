@@ -35,7 +35,18 @@ func (d Departures) Watch(nodes coreinformers.NodeInformer) {
 
 // MayDelete refuses to delete the Node of a server that the quorum needs.
 func (d Departures) MayDelete(ctx context.Context, node string) error {
-	if d.Etcd == nil || !d.Registry.Has(node) {
+	if !d.Registry.Has(node) {
+		return nil
+	}
+	// A Node that goes before its server's record names it would go unnoticed.
+	for _, s := range d.Registry.Known() {
+		if s.Name == node && s.NodeUID == "" {
+			if err := d.settle(ctx, s, false); err != nil && !errors.Is(err, datastore.ErrConflict) {
+				return err
+			}
+		}
+	}
+	if d.Etcd == nil {
 		return nil
 	}
 	return datastore.MayRemove(d.Etcd.Members(ctx), node)
