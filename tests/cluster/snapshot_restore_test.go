@@ -118,7 +118,11 @@ func TestControlSnapshotOnEtcd(t *testing.T) {
 		retired := c.Token(t)
 		c.Run(t, "skerry", "token", "rotate")
 		for range 2 { // a key is kept until the next rotation
+			before := c.Run(t, "skerry", "secrets-encrypt", "status")
 			c.Run(t, "skerry", "secrets-encrypt", "rotate-keys")
+			if c.Run(t, "skerry", "secrets-encrypt", "status") == before {
+				t.Fatalf("the keys are still %s", before)
+			}
 		}
 		token, seen := c.Token(t), setSnapshotMarker(t, c, "in no snapshot")
 		c.Server.Stop(t)
@@ -151,6 +155,30 @@ func TestControlSnapshotOnEtcd(t *testing.T) {
 		c = harness.StartCluster(t, c.Host, "--disable-agent")
 		expectSnapshotData(t, c, "first", seen)
 		expectDatastoreAfterRestore(t, c, "embedded-etcd")
+	})
+	step(t, "a restore is repeated into the other store", func(t *testing.T) {
+		h := c.LAN.NewHost(t, "spare")
+		restore := []string{"restore", carrySnapshot(t, c.Host, h, saveSnapshot(t, c.Host)), "--token", c.Token(t)}
+		runSnapshot(t, h, restore...)
+		runSnapshot(t, h, append(restore, "--cluster-init")...)
+		if !h.Exists(dataDir+"/server/db/etcd") || h.Exists(dataDir+"/server/db/state.db") {
+			t.Error("it is still SQLite")
+		}
+	})
+	step(t, "another server joins again", func(t *testing.T) {
+		join := append(c.JoinFlags(t), "--disable-agent")
+		other := harness.StartCluster(t, c.LAN.NewHost(t, "server2"), join...)
+		c.WaitForMembers(t, "server", "server2")
+		file := saveSnapshot(t, c.Host)
+		seen := setSnapshotMarker(t, other, "in no snapshot")
+		other.Server.Stop(t)
+		c.Server.Stop(t)
+		runSnapshot(t, c.Host, "restore", file)
+		c = harness.StartCluster(t, c.Host, flags...)
+		other.Run(t, "mv", dataDir+"/server/db/etcd", "/var/tmp")
+		other = harness.StartCluster(t, other.Host, join...)
+		c.WaitForMembers(t, "server", "server2")
+		expectSnapshotData(t, other, "first", seen)
 	})
 }
 
