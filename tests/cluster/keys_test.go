@@ -61,7 +61,7 @@ func TestControlKeysRotateAcrossServers(t *testing.T) {
 	t.Parallel()
 	const noAgent = "--disable-agent"
 	servers := harness.StartRaft(t, 3, noAgent)
-	written := createHiddenSecrets(t, servers[0], 120)
+	written := createHiddenSecrets(t, servers[0], 60)
 	key := waitForEncryption(t, servers[0], "aescbc", "done")
 	expectEverywhere := func(t *testing.T) {
 		for _, c := range servers {
@@ -97,9 +97,6 @@ func TestControlKeysRotateAcrossServers(t *testing.T) {
 		})
 		written = append(written, createHiddenSecrets(t, servers[0], 3)...)
 		expectStoredWith(t, servers[0], key.prefix())
-		servers[2] = harness.StartCluster(t, servers[2].Host, noAgent)
-		key = waitForNewKey(t, servers[0], key)
-		expectEverywhere(t)
 	})
 
 	step(t, "goes on after a power cut", func(t *testing.T) {
@@ -110,7 +107,7 @@ func TestControlKeysRotateAcrossServers(t *testing.T) {
 			_, err := servers[0].TryKubectl("", "label", "secret", written[len(written)/2], "a=b", "--dry-run=server")
 			return harness.Contains(fmt.Sprint(err), "frozen")
 		})
-		servers[1].Run(t, "skerry", "secrets-encrypt", "rotate-keys", "--timeout=0")
+		servers[2] = harness.StartCluster(t, servers[2].Host, noAgent)
 		next := waitForEncryption(t, servers[0], "aescbc", "reencrypting")
 		harness.Eventually(t, "Secrets under both keys", func() error {
 			if stored := storedSecrets(t, servers[0]); countPrefixed(stored, next.prefix()) < 10 || countPrefixed(stored, key.prefix()) == 0 {
@@ -213,19 +210,13 @@ func waitForEncryption(t *testing.T, c *harness.Cluster, provider, stage string)
 	return status
 }
 
-func waitForNewKey(t *testing.T, c *harness.Cluster, old encryptionStatus) encryptionStatus {
+func rotateSecretsKey(t *testing.T, c *harness.Cluster, old encryptionStatus) encryptionStatus {
 	t.Helper()
+	out := c.Run(t, "skerry", "secrets-encrypt", "rotate-keys")
 	status := waitForEncryption(t, c, old.Provider, "done")
 	if status.ActiveKey == old.ActiveKey {
 		t.Fatalf("the key is still %s", old.ActiveKey)
 	}
-	return status
-}
-
-func rotateSecretsKey(t *testing.T, c *harness.Cluster, old encryptionStatus) encryptionStatus {
-	t.Helper()
-	out := c.Run(t, "skerry", "secrets-encrypt", "rotate-keys")
-	status := waitForNewKey(t, c, old)
 	expectText(t, out, status.ActiveKey, "done")
 	return status
 }

@@ -161,7 +161,8 @@ func (r Rotator) rewrite(ctx context.Context) error {
 			return err
 		})
 		if err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("cannot write the Secret %s/%s again: %w", secret.Namespace, name, err)
+			return health.Problemf("if a webhook or a policy is the cause, let the user system:skerry update Secrets",
+				"cannot write the Secret %s/%s again: %w", secret.Namespace, name, err)
 		}
 		return nil
 	})
