@@ -4,10 +4,15 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -43,6 +48,11 @@ type node struct {
 	runtime      *runtime
 	client       kubernetes.Interface
 	nodes        coreinformers.NodeInformer
+	documents    coreinformers.ConfigMapInformer
+
+	// enforcePolicy is nil where NetworkPolicies are not enforced.
+	enforcePolicy func(context.Context) error
+	volumeFailure atomic.Pointer[error]
 }
 
 // Components prepares the host and returns the node's parts, in starting order.
@@ -75,7 +85,7 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 	if o.Cluster.Enabled("coredns") {
 		components = append(components, supervise.Component{Name: "dns", Run: n.runDNS})
 	}
-	return components, nil
+	return append(components, n.addons(ctx)...), nil
 }
 
 func (n *node) prepareHost(ctx context.Context) (err error) {
@@ -120,4 +130,20 @@ func (n *node) publishSettings(ctx context.Context, report func(error)) error {
 		return errors.Join(n.publishAddresses(ctx, self), n.publishGrace(ctx, self))
 	})
 	return errors.Join(err, context.Cause(ctx))
+}
+
+// annotate gives the Node an annotation, or with an empty value takes it away.
+func (n *node) annotate(ctx context.Context, self *corev1.Node, key, value string) error {
+	if self.Annotations[key] == value {
+		return nil
+	}
+	annotations := map[string]any{key: value}
+	if value == "" {
+		annotations[key] = nil
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
+	if err == nil {
+		_, err = n.client.CoreV1().Nodes().Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
 }

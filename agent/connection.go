@@ -88,6 +88,7 @@ func (n *node) connect(ctx context.Context) (err error) {
 		return err
 	}
 	n.nodes = informers.NewSharedInformerFactoryWithOptions(n.client, 0, informers.WithTransform(trimNode)).Core().V1().Nodes()
+	n.documents = informers.NewSharedInformerFactoryWithOptions(n.client, 0, informers.WithNamespace(wire.SystemNamespace)).Core().V1().ConfigMaps()
 	n.nodesChanged = supervise.NewTrigger()
 	wake := func(any) {
 		n.pool.Wake()

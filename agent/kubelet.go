@@ -68,6 +68,10 @@ func (n *node) kubelet() (supervise.Component, error) {
 		Check: n.checkKubelet,
 		Run: supervise.Blocking(func(ctx context.Context) error {
 			n.awaitPodNetwork(ctx)
+			// Another runtime does not ask before it starts a pod, so the rules that shut out new ones must be there.
+			if !n.runtime.embedded() && n.enforcePolicy != nil {
+				_ = n.enforcePolicy(ctx) // its own component reports a failure
+			}
 			return run(ctx)
 		}),
 	}, err

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -13,10 +12,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	"skerry/agent/internal/cri"
 	"skerry/agent/internal/hub"
@@ -51,6 +48,7 @@ func (n *node) openHub() error {
 	n.hub, damage = hub.New(hub.Options{
 		Node: n.Node.Name, Owner: fmt.Sprintf("%s %x", n.Node.Name, sha256.Sum256(key)),
 		Dir: sealed.Dir(n.DataDir.Join("agent", "cache")), SecretsOnDisk: !n.Node.DisableSecretCache, Booted: neverRan != nil,
+		Addresses: slices.Concat(n.NodeIPs, n.Node.ExternalIPs), Mounting: n.prepareVolume,
 		Connect: func(ctx context.Context) (hub.Session, error) { return n.link.Await(ctx) },
 		Uses: func(o apiruntime.Object) (refs []hub.Ref) {
 			kubelet.VisitUses(o, func(resource, namespace, name string) {
@@ -70,6 +68,7 @@ func (n *node) openHub() error {
 
 func (n *node) runHub(ctx context.Context, report func(error)) error {
 	go n.nodes.Informer().RunWithContext(ctx)
+	go n.documents.Informer().RunWithContext(ctx)
 	go func() {
 		// Nothing can have moved a server's own pods while that server was down.
 		if n.Issue == nil && supervise.Sleep(ctx, linkWait) && n.link.Status().Connected {
@@ -162,17 +161,8 @@ func (n *node) relays() (relays []link.Relay) {
 // publishGrace tells the server this node's own grace. A server's is the
 // cluster's default, and needs no telling.
 func (n *node) publishGrace(ctx context.Context, self *corev1.Node) error {
-	grace := string(n.Node.OfflineGrace)
-	if n.Issue != nil || self.Annotations[wire.GraceAnnotation] == grace {
+	if n.Issue != nil {
 		return nil
 	}
-	annotations := map[string]any{wire.GraceAnnotation: grace}
-	if grace == "" {
-		annotations[wire.GraceAnnotation] = nil
-	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
-	if err == nil {
-		_, err = n.client.CoreV1().Nodes().Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	}
-	return err
+	return n.annotate(ctx, self, wire.GraceAnnotation, string(n.Node.OfflineGrace))
 }

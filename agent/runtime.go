@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,6 +48,7 @@ type runtime struct {
 	// These are nil when no kubelet runs.
 	memory  *hub.Hub
 	offline func() bool
+	admit   func(ctx context.Context, pod string, ips []netip.Addr) error
 }
 
 func newRuntime(s *config.Settings) (r *runtime, err error) {
@@ -132,7 +134,7 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
 		return err
 	}
-	interceptor := cri.Interceptor{Pull: r.pull, Commit: func() {
+	interceptor := cri.Interceptor{Pull: r.pull, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Commit: func() {
 		if r.memory != nil {
 			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
 		}

@@ -12,11 +12,12 @@ import (
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/paths"
+	"skerry/netplugin/internal/firewall"
 	"skerry/netplugin/internal/nl"
 )
 
 const (
-	podBridge  = "cni0"
+	podBridge  = firewall.PodBridge
 	cniNetwork = "skerry"
 	cniVersion = "1.0.0"
 	cniFile    = "10-skerry.conflist"

@@ -10,7 +10,7 @@ import (
 
 // Corefile configures a node's DNS server. With no upstream resolvers, names
 // outside the cluster fail at once.
-func Corefile(domain, kubeconfig string, upstreams []netip.Addr) string {
+func Corefile(domain, kubeconfig string, upstreams []netip.Addr, custom CustomDNS) string {
 	var forward, fall string
 	if len(upstreams) > 0 {
 		var targets []string
@@ -24,6 +24,7 @@ func Corefile(domain, kubeconfig string, upstreams []netip.Addr) string {
 	return fmt.Sprintf(`.:%[1]d {
 	bind %[2]s
 	errors
+	%[7]s
 	kubernetes %[3]s in-addr.arpa ip6.arpa {
 		kubeconfig %[4]q
 		pods insecure
@@ -36,5 +37,5 @@ func Corefile(domain, kubeconfig string, upstreams []netip.Addr) string {
 	loadbalance
 	%[6]s
 }
-`, wire.DNSPort, wire.DNSAddress, domain, kubeconfig, fall, forward)
+%[8]s`, wire.DNSPort, wire.DNSAddress, domain, kubeconfig, fall, forward, custom.overrides, custom.servers)
 }

@@ -29,9 +29,19 @@ go mod download k8s.io/kubernetes
 pause=$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)/build/pause/linux/pause.c
 ${CC:-gcc} -Os -s -static -o "$built/pause" "$pause"
 
+# The definitions of those Gateway API resources that Skerry serves.
+go mod download sigs.k8s.io/gateway-api
+crds=$(go list -m -f '{{.Dir}}' sigs.k8s.io/gateway-api)/config/crd/standard
+for resource in gatewayclasses gateways httproutes grpcroutes referencegrants; do
+	echo ---
+	cat "$crds/gateway.networking.k8s.io_$resource.yaml"
+done >"$built/gateway-api.yaml"
+
 set -- bridge containerd-shim-runc-v2 crictl pause portmap runc skerry-ipam
 (cd "$built" && sha256sum "$@") >"$built.sums"
-cmp -s "$built.sums" "$packed/SHA256SUMS" && exit
-rm -f "$packed"/*
-(cd "$built" && zstd -q -12 -T0 --output-dir-flat "$OLDPWD/$packed" "$@")
-cp "$built.sums" "$packed/SHA256SUMS"
+if ! cmp -s "$built.sums" "$packed/SHA256SUMS"; then
+	rm -f "$packed"/*
+	(cd "$built" && zstd -q -12 -T0 --output-dir-flat "$OLDPWD/$packed" "$@")
+	cp "$built.sums" "$packed/SHA256SUMS"
+fi
+zstd -q -f -12 -o "$packed/gateway-api.yaml.zst" "$built/gateway-api.yaml"

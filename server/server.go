@@ -138,6 +138,10 @@ func (c *control) components() ([]supervise.Component, error) {
 	hooks.Secrets = func(next value.Transformer) value.Transformer {
 		return encryption.Transformer{Keys: func() keyring.Secrets { return c.keys.Ring().Secrets }, Next: next}
 	}
+	addons, err := c.addons(web, &hooks)
+	if err != nil {
+		return nil, err
+	}
 	rotator := encryption.Rotator{Keys: c.keys, Registry: c.servers, Secrets: client.CoreV1(), Provider: c.encryptionProvider(), Wake: c.follower()}
 	return slices.Concat([]supervise.Component{
 		c.datastore(gate.SetStore), c.membership(), c.certificates(),
@@ -148,5 +152,5 @@ func (c *control) components() ([]supervise.Component, error) {
 		},
 		{Name: "secrets encryption", After: []string{"apiserver"}, Run: rotator.Run, Routes: rotator.Routes},
 		c.snapshots(),
-	}, forNodes, controllers), nil
+	}, forNodes, addons, controllers), nil
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -96,14 +95,8 @@ func (s *Store) Watch(ctx context.Context, dir string, report func(error)) error
 	}
 }
 
-// summarize keeps each fix beside its file when there are several. Otherwise
-// the first one's would be shown as the fix for all.
 func summarize(problems ...error) error {
-	err := errors.Join(problems...)
-	if err == nil || !strings.Contains(err.Error(), "\n") {
-		return err
-	}
-	return health.Problemf("correct or remove each of these files", "%s", err.Error())
+	return health.Summarize("correct or remove each of these files", problems...)
 }
 
 func watchProblem(dir string, err error) error {

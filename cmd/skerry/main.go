@@ -13,7 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry/cmd/skerry/internal/daemon"
+	"skerry/internal/helmjob"
 	"skerry/internal/supervise"
+	"skerry/netplugin/ingress"
 	"skerry/server"
 )
 
@@ -66,6 +68,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		serverCommand(), agentCommand(), killallCommand(), tokenCommand(), snapshotCommand(), certificateCommand(), secretsEncryptCommand(),
 		childCommand(daemon.ControlCommand, daemon.Control), childCommand(server.ControllersCommand, daemon.Controllers),
+		childCommand(helmjob.Command, daemon.Helm), childCommand(ingress.Command, daemon.Ingress),
 		statusCommand(), doctorCommand(), devCommand(), versionCommand(),
 	)
 	for _, t := range tools() {

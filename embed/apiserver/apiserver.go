@@ -54,6 +54,8 @@ type Hooks struct {
 	Egress *Egress
 	// Secrets wraps the transformer through which Secrets are stored.
 	Secrets func(value.Transformer) value.Transformer
+	// Groups are further API groups. Each needs an APIService, and has no OpenAPI document.
+	Groups []*genericapiserver.APIGroupInfo
 	// MayDeleteNode can refuse the deletion of a Node.
 	MayDeleteNode func(ctx context.Context, name string) error
 }
@@ -92,6 +94,14 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 		return err
 	}
 	builtIn := chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer)
+	for _, group := range hooks.Groups {
+		path := "/apis/" + group.PrioritizedVersions[0].Group
+		generic.OpenAPIConfig.IgnorePrefixes = append(generic.OpenAPIConfig.IgnorePrefixes, path)
+		generic.OpenAPIV3Config.IgnorePrefixes = append(generic.OpenAPIV3Config.IgnorePrefixes, path)
+		if err := builtIn.InstallAPIGroup(group); err != nil {
+			return err
+		}
+	}
 	serveOpenAPIOnDemand(builtIn.Handler, routes.OpenAPI{Config: generic.OpenAPIConfig, V3Config: generic.OpenAPIV3Config})
 	front := chain.GenericAPIServer.Handler
 	front.FullHandlerChain = hooks.Handler(front.FullHandlerChain)

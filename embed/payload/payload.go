@@ -92,6 +92,15 @@ func Exec(name string, args []string) error {
 	return unix.Exec(fmt.Sprintf("/proc/self/fd/%d", fd), append([]string{name}, args...), os.Environ())
 }
 
+// GatewayCRDs returns the Gateway API's definitions, as YAML.
+func GatewayCRDs() (text []byte, err error) {
+	err = read("gateway-api.yaml", func(r io.Reader) error {
+		text, err = io.ReadAll(r)
+		return err
+	})
+	return text, err
+}
+
 func read(name string, use func(io.Reader) error) error {
 	packed, err := files.Open("files/" + name + ".zst")
 	if err != nil {

@@ -1,8 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -85,9 +88,11 @@ func (l *loading) completeCluster() error {
 	if l.role != RoleServer {
 		return nil
 	}
+	server := &l.settings.Server
+	server.LocalStoragePath = cmp.Or(server.LocalStoragePath, l.settings.DataDir.Join("storage"))
 	addons := strings.Split(addonNames, ", ")
 	for _, v := range l.chosen["disable"] {
-		if !slices.Contains(addons, strings.ToLower(v.text)) {
+		if !slices.Contains(addons, strings.ToLower(v.text)) && !l.namesManifest(v.text) {
 			l.warnf("%s %.60q names no add-on%s", v.label("disable"), v.text, suggest(v.text, addons, ""))
 		}
 	}
@@ -95,6 +100,15 @@ func (l *loading) completeCluster() error {
 		return err
 	}
 	return l.completeDNS()
+}
+
+// namesManifest reports whether a name is that of a file or folder among the manifests.
+func (l *loading) namesManifest(name string) (found bool) {
+	_ = filepath.WalkDir(l.settings.DataDir.Join("server", "manifests"), func(path string, _ fs.DirEntry, _ error) error { // it only decides a warning
+		found = found || strings.EqualFold(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), name)
+		return nil
+	})
+	return found
 }
 
 func (l *loading) checkRanges() error {

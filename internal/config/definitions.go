@@ -157,6 +157,14 @@ func serverSettings(s *Server) []setting {
 			help: "Cipher for Secrets: aescbc or secretbox"},
 		{name: "audit-log", into: boolean(&s.AuditLog),
 			help: "Record API requests in server/logs/audit.log"},
+		{name: "default-local-storage-path", into: one(&s.LocalStoragePath, "path", parsePath),
+			help: "Folder for local-path volumes on every node; storage in this server's data directory by default"},
+		{name: "ingress-trusted-proxies", into: list(&s.TrustedProxies, "cidr", parseSource),
+			help: "Address or range of proxies whose forwarded headers the ingress believes"},
+		{name: "gateway-api", into: boolean(&s.GatewayAPI),
+			help: "Install the Gateway API's CRDs"},
+		{name: "disable-helm-controller", into: boolean(&s.DisableHelm),
+			help: "Do not install HelmCharts"},
 		{name: "disable-agent", into: boolean(&s.DisableAgent),
 			help: "Run no node on this server"},
 		{name: "disable-controller-manager", into: boolean(&s.DisableControllerManager),
@@ -184,8 +192,10 @@ func clusterSettings(c *Cluster) []setting {
 			help: "Send pod traffic to the nodes' external addresses"},
 		{name: "disable-kube-proxy", into: boolean(&c.DisableKubeProxy),
 			help: "Do not run kube-proxy"},
+		{name: "disable-network-policy", into: boolean(&c.DisableNetworkPolicy),
+			help: "Do not enforce NetworkPolicies"},
 		{name: "disable", into: list(&c.Disabled, "add-on", parseLower),
-			help: "Add-on to leave out: " + addonNames},
+			help: "Manifest or add-on to leave out: " + addonNames},
 	}
 }
 
@@ -194,3 +204,6 @@ const addonNames = "coredns, servicelb, traefik, local-storage, metrics-server, 
 
 // Enabled reports whether an add-on, by the name that --disable takes, is on.
 func (c Cluster) Enabled(addon string) bool { return !slices.Contains(c.Disabled, addon) }
+
+// EnforcesPolicy leaves NetworkPolicies to a user's own CNI, whose addresses Skerry does not know.
+func (c Cluster) EnforcesPolicy() bool { return !c.DisableNetworkPolicy && c.FlannelBackend != "none" }

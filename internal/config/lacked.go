@@ -31,11 +31,9 @@ func lackedServerSettings() []setting {
 	return slices.Concat(
 		ignore("etcd serves its metrics on port 2379, to holders of its client certificate", onOff("etcd-expose-metrics")),
 		refuse("a server always runs the API server and the datastore", family("disable-", onOff, "apiserver etcd")...),
-		ignore("Skerry has no network policy controller", onOff("disable-network-policy")),
 		ignore("Skerry has no cloud controller", onOff("disable-cloud-controller"), valued("kube-cloud-controller-manager-arg")),
-		ignore("Skerry has no Helm controller", onOff("disable-helm-controller"), valued("helm-job-image")),
-		ignore("Skerry has no storage provisioner", valued("default-local-storage-path")),
-		ignore("Skerry has no Service load balancer", valued("servicelb-namespace")),
+		ignore("Helm runs in Skerry itself, with no image", valued("helm-job-image")),
+		ignore("load balancers need no pods", valued("servicelb-namespace")),
 		ignore("Skerry's own components need no images", valued("system-default-registry").with("", "SYSTEM_DEFAULT_REGISTRY")),
 		ignore("nodes do not share images", onOff("embedded-registry")),
 		ignore("clients can never add names to the API's certificate", onOff("tls-san-security")),

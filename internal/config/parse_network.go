@@ -126,3 +126,15 @@ func parseServiceCIDR(text string) (netip.Prefix, error) {
 	}
 	return cidr, err
 }
+
+// parseSource takes a range, or one address.
+func parseSource(text string) (netip.Prefix, error) {
+	if ip, err := netip.ParseAddr(text); err == nil {
+		return ip.Unmap().Prefix(ip.Unmap().BitLen())
+	}
+	cidr, err := netip.ParsePrefix(text)
+	if err != nil {
+		return cidr, health.Problemf("write one such as 192.0.2.7 or 192.0.2.0/24", "not an address or a range")
+	}
+	return cidr.Masked(), nil
+}

@@ -78,8 +78,9 @@ type Cluster struct {
 	FlannelIPv6Masq   bool   `json:"flannelIPv6Masq"`
 	FlannelExternalIP bool   `json:"flannelExternalIP"`
 
-	DisableKubeProxy bool     `json:"disableKubeProxy"`
-	Disabled         []string `json:"disabled"` // add-ons, by the names that --disable takes
+	DisableKubeProxy     bool     `json:"disableKubeProxy"`
+	DisableNetworkPolicy bool     `json:"disableNetworkPolicy"`
+	Disabled             []string `json:"disabled"` // add-ons, by the names that --disable takes
 }
 
 // Server configures the control role.
@@ -101,6 +102,11 @@ type Server struct {
 	AgentToken     string // includes AgentTokenFile's
 	AgentTokenFile string
 	EgressMode     string // agent, pod, cluster or disabled
+
+	LocalStoragePath string
+	TrustedProxies   []netip.Prefix
+	GatewayAPI       bool
+	DisableHelm      bool
 
 	EncryptSecrets     bool
 	EncryptionProvider string // aescbc or secretbox

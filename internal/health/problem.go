@@ -33,6 +33,16 @@ func Explain(err error) (cause, fix string) {
 	return strings.Replace(err.Error(), fixSeparator+p.Fix, "", 1), p.Fix
 }
 
+// Summarize joins problems, and keeps each fix beside its cause when there are
+// several. Otherwise the first one's would be shown as the fix for all.
+func Summarize(fix string, problems ...error) error {
+	err := errors.Join(problems...)
+	if err == nil || !strings.Contains(err.Error(), "\n") {
+		return err
+	}
+	return Problemf(fix, "%s", err.Error())
+}
+
 // Warning marks err as something that leaves its component working. It
 // returns nil for nil.
 func Warning(err error) error {

@@ -34,6 +34,15 @@ type Child struct {
 	Command string
 	// Input reaches the child as JSON on standard input, out of sight of ps.
 	Input any
+	// Feed, if set, writes the input instead, for as long as each run lasts.
+	Feed func(ctx context.Context, to io.Writer)
+	// Output, if set, takes standard output.
+	Output io.Writer
+	// Env, unless nil, replaces the environment.
+	Env []string
+	// Credential, if set, is the child's user, and Capabilities what it keeps of root's rights.
+	Credential   *syscall.Credential
+	Capabilities []uintptr
 
 	mu   sync.Mutex // guards last
 	last error
@@ -51,9 +60,12 @@ func (c *Child) Run(ctx context.Context, report func(error)) error {
 	backoff := Backoff{Min: 500 * time.Millisecond, Max: 30 * time.Second}
 	for {
 		began := time.Now()
-		err := c.runOnce(ctx)
+		err := c.RunOnce(ctx)
 		if ctx.Err() != nil {
 			return nil
+		}
+		if err == nil {
+			err = errors.New("it was told to")
 		}
 		if errors.Is(err, ErrBadSettings) {
 			return err
@@ -76,12 +88,16 @@ func (c *Child) Run(ctx context.Context, report func(error)) error {
 	}
 }
 
-func (c *Child) runOnce(ctx context.Context) error {
+// RunOnce runs the child to its end, and returns its last words if it failed.
+func (c *Child) RunOnce(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	// /proc/self/exe is this very build, even if the file has been replaced.
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", c.Command)
 	cmd.Args[0] = os.Args[0]
 	// In its own group, the child sees Ctrl-C only when its turn to stop comes.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: c.Credential, AmbientCaps: c.Capabilities}
+	cmd.Env, cmd.Stdout = c.Env, c.Output
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = stopTimeout - time.Second
 	stdin, err := cmd.StdinPipe()
@@ -95,7 +111,11 @@ func (c *Child) runOnce(ctx context.Context) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	_ = json.NewEncoder(stdin).Encode(c.Input) // a child that died shows in Wait
+	if c.Feed != nil {
+		go c.Feed(ctx, stdin)
+	} else {
+		_ = json.NewEncoder(stdin).Encode(c.Input) // a child that died shows in Wait
+	}
 	reason := relay(stderr)
 	err = cmd.Wait()
 
@@ -106,8 +126,6 @@ func (c *Child) runOnce(ctx context.Context) error {
 		return Restart(errors.New(reason))
 	case reason != "":
 		return errors.New(reason)
-	case err == nil:
-		return errors.New("it was told to")
 	}
 	return err
 }

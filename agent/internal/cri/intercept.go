@@ -4,6 +4,7 @@ package cri
 
 import (
 	"context"
+	"net/netip"
 
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -21,6 +22,9 @@ type Interceptor struct {
 	// Commit puts on disk what the node knows, before a container starts or
 	// stops because of it. So a power cut never undoes either.
 	Commit func()
+	// Admit, if set, must agree before a container starts in a pod with addresses of its own.
+	Admit   func(ctx context.Context, pod string, ips []netip.Addr) error
+	Runtime runtimeapi.RuntimeServiceClient
 }
 
 // Intercept is a grpc.UnaryServerInterceptor.
@@ -31,6 +35,10 @@ func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnarySe
 		return &runtimeapi.PullImageResponse{ImageRef: id}, err
 	case *runtimeapi.StartContainerRequest, *runtimeapi.StopContainerRequest:
 		i.Commit()
+	case *runtimeapi.CreateContainerRequest:
+		if err := i.admit(ctx, r); err != nil {
+			return nil, err
+		}
 	case *runtimeapi.RunPodSandboxRequest:
 		if config := r.GetConfig(); config != nil {
 			// A pod may not pick its own group.
@@ -44,4 +52,22 @@ func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnarySe
 		}
 	}
 	return next(ctx, request)
+}
+
+func (i Interceptor) admit(ctx context.Context, r *runtimeapi.CreateContainerRequest) error {
+	if i.Admit == nil || r.GetSandboxConfig().GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE {
+		return nil
+	}
+	sandbox, err := i.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: r.PodSandboxId})
+	if err != nil {
+		return err
+	}
+	network := sandbox.GetStatus().GetNetwork()
+	var ips []netip.Addr
+	for _, address := range append([]*runtimeapi.PodIP{{Ip: network.GetIp()}}, network.GetAdditionalIps()...) {
+		if ip, err := netip.ParseAddr(address.Ip); err == nil {
+			ips = append(ips, ip)
+		}
+	}
+	return i.Admit(ctx, r.GetSandboxConfig().GetMetadata().GetUid(), ips)
 }

@@ -110,6 +110,8 @@ func (h *Hub) view(o object) object {
 		if typed.Name == h.Node {
 			return h.ownNode(typed)
 		}
+	case *corev1.Service:
+		return h.withOwnAddresses(typed)
 	case *discoveryv1.EndpointSlice:
 		return h.withLocalReadiness(typed)
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -135,6 +136,11 @@ func (h *Hub) serveObject(w http.ResponseWriter, r *http.Request, info *request.
 	for ; answer == nil; answer = h.attempt(r, body, x) {
 		if !supervise.Sleep(r.Context(), backoff.Next()) {
 			return
+		}
+	}
+	if info.Resource == "persistentvolumes" && h.Mounting != nil {
+		if volume, _ := decode(answer.body); volume != nil {
+			h.Mounting(volume.(*corev1.PersistentVolume))
 		}
 	}
 	// The kubelet acts on a pod's end only once the disk knows of it.

@@ -9,6 +9,7 @@ package hub
 import (
 	"context"
 	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -46,6 +47,10 @@ type Options struct {
 	Booted bool
 	// Connect waits for a session.
 	Connect func(context.Context) (Session, error)
+	// Addresses are those on which the node answers for load balancers.
+	Addresses []netip.Addr
+	// Mounting, if set, sees each volume just before the kubelet does.
+	Mounting func(*corev1.PersistentVolume)
 	// Uses lists what a node must read to use a pod, a claim or a volume.
 	Uses func(runtime.Object) []Ref
 }

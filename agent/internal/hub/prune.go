@@ -8,8 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+
+	"skerry/internal/wire"
 )
 
 const (
@@ -27,6 +30,11 @@ func byName(ref Ref) source {
 func (s source) onlyName() string { return strings.TrimPrefix(s.Fields, nameField) }
 
 func watchedByName(resource string) bool { return resource == "secrets" || resource == "configmaps" }
+
+// forPods reports whether a source is one that only a pod's use keeps. The rest are the add-ons'.
+func (s source) forPods() bool {
+	return watchedByName(s.Resource) && s.Namespace != wire.SystemNamespace && s != byName(Ref{"configmaps", metav1.NamespaceSystem, wire.CustomDNS})
+}
 
 // used finds all that the node's unfinished pods lead to.
 func (h *Hub) used() map[Ref]bool {
@@ -66,7 +74,7 @@ func (h *Hub) prune(context.Context) error {
 	before := len(h.collections) + len(h.remembered)
 	maps.DeleteFunc(h.collections, func(s source, c *collection) bool {
 		keep := c == h.pods || c == h.nodes || len(c.watchers) > 0
-		if watchedByName(s.Resource) {
+		if s.forPods() {
 			keep = keep || used[Ref{s.Resource, s.Namespace, s.onlyName()}]
 		} else {
 			keep = keep || h.session == nil || time.Since(c.lastUsed) < unwatchedFor

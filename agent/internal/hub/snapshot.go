@@ -44,7 +44,7 @@ func (h *Hub) capture() (snapshot, Summary) {
 	wanted := func(ref Ref) bool { return used[ref] && (h.SecretsOnDisk || ref.Resource != "secrets") }
 	s := snapshot{Owner: h.Owner, Remembered: map[Ref][]byte{}, Pods: map[types.UID]savedPod{}}
 	for _, c := range h.collections {
-		if c.emptyList == nil || watchedByName(c.Resource) && !wanted(Ref{c.Resource, c.Namespace, c.onlyName()}) {
+		if c.emptyList == nil || c.Resource == "secrets" && !h.SecretsOnDisk || c.forPods() && !used[Ref{c.Resource, c.Namespace, c.onlyName()}] {
 			continue
 		}
 		saved := savedCollection{Source: c.source, Version: c.version, Epoch: c.epoch, EmptyList: encode(c.emptyList)}

@@ -11,14 +11,33 @@ import (
 	"skerry/internal/wire"
 )
 
-const table = "skerry"
+const (
+	table = "skerry"
+	// PolicyTable has the rules of NetworkPolicies.
+	PolicyTable = "skerry-policy"
+	// PodBridge is the link that the node's pods are on.
+	PodBridge = "cni0"
+)
+
+// Load runs an nft script, which is one transaction.
+func Load(ctx context.Context, script string) error {
+	_, err := run(ctx, script, "nft", "-f", "-")
+	return err
+}
+
+// HasPolicyRules reports whether PolicyTable is in force, without starting a program.
+func HasPolicyRules() bool {
+	var conn nftables.Conn
+	rules, _ := conn.GetRules(&nftables.Table{Name: PolicyTable, Family: nftables.TableFamilyINet}, &nftables.Chain{Name: "input"})
+	return len(rules) > 0
+}
 
 func (f *Firewall) ensureTable(ctx context.Context) (missing bool, err error) {
 	found := fingerprint()
 	if len(found) > 0 && slices.Equal(found, f.applied) {
 		return false, nil
 	}
-	if _, err = run(ctx, f.script(), "nft", "-f", "-"); err == nil {
+	if err = Load(ctx, f.script()); err == nil {
 		f.applied = fingerprint()
 	}
 	return len(found) == 0, err
@@ -76,7 +95,7 @@ func removeTables() error {
 	var conn nftables.Conn
 	tables, _ := conn.ListTables() // a kernel with no nftables has none of ours
 	for _, t := range tables {
-		if slices.Contains([]string{table, "cni_hostport"}, t.Name) {
+		if slices.Contains([]string{table, PolicyTable, "cni_hostport"}, t.Name) {
 			conn.DelTable(t)
 		}
 	}

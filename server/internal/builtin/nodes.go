@@ -30,7 +30,7 @@ func (o *Objects) nodeRole(ctx context.Context) error {
 	role := rbacapply.ClusterRole(nodeRoleName).WithLabels(ours()).WithRules(
 		read("", "nodes", "namespaces", "services"),
 		read("discovery.k8s.io", "endpointslices"),
-		read("networking.k8s.io", "servicecidrs"),
+		read("networking.k8s.io", "servicecidrs", "networkpolicies"),
 		rbacapply.PolicyRule().WithAPIGroups("events.k8s.io").WithResources("events").WithVerbs("create", "patch"),
 	)
 	if _, err := o.client.RbacV1().ClusterRoles().Apply(ctx, role, apply); err != nil {

@@ -1,0 +1,98 @@
+package netplugin
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coredns/caddy/caddyfile"
+
+	"skerry/internal/health"
+	"skerry/internal/textfile"
+	"skerry/internal/wire"
+)
+
+// CustomDNS is what users add to the Corefile.
+type CustomDNS struct{ overrides, servers string }
+
+// ParseCustomDNS reads the data of the ConfigMap coredns-custom: *.override
+// extends the main block, and *.server adds blocks.
+func ParseCustomDNS(data map[string]string) (custom CustomDNS, err error) {
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		var text string
+		switch {
+		case strings.HasSuffix(key, ".override"):
+			text, err = adapt(data[key], 1)
+			custom.overrides += text
+		case strings.HasSuffix(key, ".server"):
+			text, err = adapt(data[key], 0)
+			custom.servers += text
+		}
+		if err != nil {
+			return CustomDNS{}, health.Problemf("correct it; until then DNS goes on as it was", "%s in kube-system/%s: %w", key, wire.CustomDNS, err)
+		}
+	}
+	return custom, nil
+}
+
+// adapt moves server blocks to this node's address and port, and drops the
+// plugins that suit only a CoreDNS with a process and a network of its own.
+// depth is how many blocks the text is inside.
+func adapt(text string, depth int) (string, error) {
+	clean, err := textfile.Clean([]byte(text))
+	if err != nil {
+		return "", err
+	}
+	var out strings.Builder
+	outer, dropping := depth, false
+	for _, line := range tokenLines(string(clean)) {
+		if depth == 1 {
+			dropping = slices.Contains([]string{"bind", "health", "ready", "reload", "prometheus", "loop", "pprof"}, line[0])
+		}
+		for _, token := range line {
+			before := depth
+			if depth += map[string]int{"{": 1, "}": -1}[token]; depth < outer {
+				return "", errors.New("it closes a block that it did not open")
+			}
+			switch {
+			case before == 0 && token == "{":
+				fmt.Fprintf(&out, "{\nbind %s\n", wire.DNSAddress)
+			case depth == 0 && token == "}":
+				out.WriteString("\n}")
+				dropping = false
+			case before == 0:
+				zone, _, _ := strings.Cut(strings.TrimSuffix(strings.TrimPrefix(token, "dns://"), ","), ":")
+				fmt.Fprintf(&out, "%s:%d ", zone, wire.DNSPort)
+			case !dropping:
+				out.WriteString(quote(token) + " ")
+			}
+		}
+		if depth > 0 || line[len(line)-1] == "}" { // zones may go on in the next line
+			out.WriteString("\n")
+		}
+	}
+	if depth != outer || outer == 0 && !strings.HasSuffix("}\n"+out.String(), "}\n") {
+		return "", errors.New("a block is not closed, or a zone has none")
+	}
+	return out.String(), nil
+}
+
+func tokenLines(text string) (lines [][]string) {
+	last := 0
+	for tokens := caddyfile.NewDispenser("", strings.NewReader(text)); tokens.Next(); {
+		if len(lines) == 0 || tokens.Line() > last {
+			lines = append(lines, nil)
+		}
+		lines[len(lines)-1], last = append(lines[len(lines)-1], tokens.Val()), tokens.Line()+strings.Count(tokens.Val(), "\n")
+	}
+	return lines
+}
+
+func quote(token string) string {
+	if token != "" && !strings.ContainsAny(token, " \t\n\"#") {
+		return token
+	}
+	return `"` + strings.ReplaceAll(token, `"`, `\"`) + `"`
+}
