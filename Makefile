@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness lint bench notices clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons lint bench notices clean
 
 build:
 	@scripts/deps.sh build
@@ -27,7 +27,8 @@ test-cluster: build bin/workload
 test-links: TESTS = Links
 test-control: TESTS = Control
 test-robustness: TESTS = Robustness
-test-links test-control test-robustness:
+test-addons: TESTS = Addon
+test-links test-control test-robustness test-addons:
 	$(if $(filter test-control,$@),@scripts/seaweedfs.sh && scripts/datastores.sh)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
 

@@ -65,7 +65,7 @@ func (c *Child) Run(ctx context.Context, report func(error)) error {
 			return nil
 		}
 		if err == nil {
-			err = errors.New("it was told to")
+			err = errors.New("it ended by itself")
 		}
 		if errors.Is(err, ErrBadSettings) {
 			return err
