@@ -9,6 +9,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,8 +19,11 @@ import (
 )
 
 // Patience bounds every wait. It is no measure of speed: only a test that
-// fails waits this long.
-const Patience = 2 * time.Minute
+// fails waits this long. SKERRY_PATIENCE changes it.
+var Patience = func() time.Duration {
+	given, _ := time.ParseDuration(os.Getenv("SKERRY_PATIENCE"))
+	return cmp.Or(given, 2*time.Minute)
+}()
 
 // Require skips the test if this machine cannot run clusters. Where the tests
 // must run (CI=true or SKERRY_REQUIRE_CLUSTER=1), it fails the test instead.
@@ -58,8 +62,10 @@ func SkerryBinary() string {
 	return inRepository("bin/skerry")
 }
 
-// WorkloadBinary is tests/workload, as make builds it.
-func WorkloadBinary() string { return inRepository("bin/workload") }
+// WorkloadBinary is tests/workload, as make builds it, or else SKERRY_WORKLOAD.
+func WorkloadBinary() string {
+	return inRepository(cmp.Or(os.Getenv("SKERRY_WORKLOAD"), "bin/workload"))
+}
 
 func inRepository(path string) string {
 	if filepath.IsAbs(path) {

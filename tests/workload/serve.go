@@ -57,8 +57,14 @@ func serve(args []string) error {
 	return os.WriteFile(*termFile, []byte("stopped gracefully\n"), 0o644)
 }
 
+// extraRoutes are those that other files add.
+var extraRoutes = map[string]http.HandlerFunc{}
+
 func routes() *http.ServeMux {
 	mux := http.NewServeMux()
+	for pattern, handler := range extraRoutes {
+		mux.Handle(pattern, handler)
+	}
 	started := time.Now()
 	mux.HandleFunc("/{$}", func(w http.ResponseWriter, r *http.Request) {
 		hostname, _ := os.Hostname()
