@@ -67,6 +67,8 @@ func pick(backends []ingress.Backend) *ingress.Backend {
 	})]
 }
 
+var usualPorts = map[string]uint16{"http": 80, "https": 443}
+
 func (s *site) scheme() string {
 	if s.TLS {
 		return "https"
@@ -76,11 +78,10 @@ func (s *site) scheme() string {
 
 func (s *site) redirect(w http.ResponseWriter, r *http.Request, route *route) {
 	target, to := route.Redirect, *r.URL
-	usual := map[string]uint16{"http": 80, "https": 443}
 	to.Scheme = cmp.Or(target.Scheme, s.scheme())
-	port := cmp.Or(target.Port, usual[target.Scheme], s.Number)
+	port := cmp.Or(target.Port, usualPorts[target.Scheme], s.Number)
 	to.Host = net.JoinHostPort(cmp.Or(target.Host, hostOf(r)), strconv.Itoa(int(port)))
-	if port == usual[to.Scheme] {
+	if port == usualPorts[to.Scheme] {
 		to.Host = to.Host[:strings.LastIndexByte(to.Host, ':')]
 	}
 	replacePath(&to, target, route.Path)
@@ -161,7 +162,8 @@ func (s *site) setForwarded(in *http.Request, out http.Header) {
 			out[name] = values
 		}
 	}
-	port := strconv.Itoa(int(s.Number))
+	// Our own port would contradict the scheme that a proxy reports.
+	port := strconv.Itoa(int(cmp.Or(usualPorts[out.Get("X-Forwarded-Proto")], s.Number)))
 	out["X-Forwarded-For"] = []string{strings.Join(append(slices.Clip(out["X-Forwarded-For"]), client.String()), ", ")}
 	for _, field := range [][2]string{{"X-Forwarded-Host", in.Host}, {"X-Forwarded-Proto", s.scheme()}, {"X-Forwarded-Port", port}, {"X-Real-Ip", client.String()}} {
 		if out[field[0]] == nil {
