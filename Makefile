@@ -30,6 +30,7 @@ test-robustness: TESTS = Robustness
 test-addons: TESTS = Addon
 test-links test-control test-robustness test-addons:
 	$(if $(filter test-control,$@),@scripts/seaweedfs.sh && scripts/datastores.sh)
+	$(if $(filter test-addons,$@),@scripts/helm.sh)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
 
 .PHONY: bin/workload

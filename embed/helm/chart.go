@@ -105,6 +105,10 @@ func mergeValues(job helmjob.Job) (map[string]any, error) {
 
 // set reads a value as k3s does: true, false and null are no texts, {a,b} is a list, and other commas are plain.
 func set(into map[string]any, path string, value any) error {
+	// JSON has made every number a float, which a template would print as 1e+07.
+	if number, is := value.(float64); is && number == float64(int64(number)) {
+		value = int64(number)
+	}
 	text, isText := value.(string)
 	switch lower := strings.ToLower(text); {
 	case !isText:

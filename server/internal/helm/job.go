@@ -57,7 +57,7 @@ func (c *controller) jobFor(ctx context.Context, chart *helmChart, config Overri
 				}
 				if job.Values, watched = append(job.Values, string(text)), append(watched, ref.Name, key); !ref.IgnoreUpdates {
 					// Its content would let those who see the status try guesses.
-					watched = append(watched, fmt.Sprintf("%x", sha256.Sum256(append(text, secret.UID...))))
+					watched = append(watched, fmt.Sprintf("%x", sha256.Sum256(slices.Concat(text, []byte(secret.UID)))))
 				}
 			}
 		}

@@ -41,6 +41,7 @@ func parseDocument(path string, root *yaml.Node) ([]Object, error) {
 		return nil, health.Problemf("start each object with apiVersion and kind, and put --- between objects", "%s: this is not a Kubernetes object", place)
 	}
 	// Kubernetes' own reader decides what yes, 0644 and the like mean.
+	simplify(root)
 	text, err := yaml.Marshal(root)
 	if err == nil {
 		text, err = kubeyaml.YAMLToJSONStrict(text)
@@ -56,7 +57,10 @@ func parseDocument(path string, root *yaml.Node) ([]Object, error) {
 	objects := []Object{{whole, place}}
 	if strings.HasSuffix(whole.GetKind(), "List") && whole.GetName() == "" {
 		objects = nil
-		items, _ := whole.Object["items"].([]any)
+		items, listed := whole.Object["items"].([]any)
+		if !listed {
+			return nil, health.Problemf("start each with a dash under items, or write items: []", "%s: the %s lacks items", place, whole.GetKind())
+		}
 		for i, item := range items {
 			content, _ := item.(map[string]any)
 			objects = append(objects, Object{&unstructured.Unstructured{Object: content}, fmt.Sprintf("%s, item %d", place, i+1)})
@@ -68,4 +72,19 @@ func parseDocument(path string, root *yaml.Node) ([]Object, error) {
 		}
 	}
 	return objects, nil
+}
+
+// simplify replaces the forms whose meaning yaml.Marshal does not keep.
+func simplify(node *yaml.Node) {
+	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
+	switch {
+	case node.Kind != yaml.ScalarNode:
+	case node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0, strings.Contains(node.Value, "\n"):
+		node.Style = node.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
+	case node.ShortTag() == "!!null":
+		node.Value = "null"
+	}
+	for _, child := range node.Content {
+		simplify(child)
+	}
 }
