@@ -1,11 +1,14 @@
 package netplugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/coredns/caddy/caddyfile"
 
@@ -13,6 +16,9 @@ import (
 	"skerry/internal/textfile"
 	"skerry/internal/wire"
 )
+
+// zonePattern captures the name or address range in a server block's key.
+var zonePattern = regexp.MustCompile(`^(?:dns://)?([\w.-]*|[[:xdigit:].:]+/\d+)(?::53)?,?$`)
 
 // CustomDNS is what users add to the Corefile.
 type CustomDNS struct{ overrides, servers string }
@@ -46,34 +52,44 @@ func adapt(text string, depth int) (string, error) {
 		return "", err
 	}
 	var out strings.Builder
-	outer, dropping := depth, false
+	outer, dropping, zones := depth, false, 0
 	for _, line := range tokenLines(string(clean)) {
-		if depth == 1 {
-			dropping = slices.Contains([]string{"bind", "health", "ready", "reload", "prometheus", "loop", "pprof"}, line[0])
-		}
+		atPlugin := depth == 1
 		for _, token := range line {
+			if token == "import" {
+				return "", errors.New("import has no files to read here; put their text in keys of their own")
+			}
+			if atPlugin {
+				dropping = slices.Contains([]string{"bind", "health", "ready", "reload", "prometheus", "loop", "pprof"}, token)
+			}
 			before := depth
 			if depth += map[string]int{"{": 1, "}": -1}[token]; depth < outer {
 				return "", errors.New("it closes a block that it did not open")
 			}
-			switch {
-			case before == 0 && token == "{":
+			switch atPlugin = before == 0 && token == "{"; {
+			case atPlugin && zones == 0:
+				return "", errors.New("a block has no zone")
+			case atPlugin:
 				fmt.Fprintf(&out, "{\nbind %s\n", wire.DNSAddress)
 			case depth == 0 && token == "}":
-				out.WriteString("\n}")
-				dropping = false
+				out.WriteString("\n}\n")
+				dropping, zones = false, 0
 			case before == 0:
-				zone, _, _ := strings.Cut(strings.TrimSuffix(strings.TrimPrefix(token, "dns://"), ","), ":")
-				fmt.Fprintf(&out, "%s:%d ", zone, wire.DNSPort)
+				zone := zonePattern.FindStringSubmatch(token)
+				if zone == nil || strings.Trim(token, ",") == "" {
+					return "", fmt.Errorf("%q is not a zone for plain DNS on port 53", token)
+				}
+				fmt.Fprintf(&out, "%s:%d ", cmp.Or(zone[1], "."), wire.DNSPort)
+				zones++
 			case !dropping:
 				out.WriteString(quote(token) + " ")
 			}
 		}
-		if depth > 0 || line[len(line)-1] == "}" { // zones may go on in the next line
+		if depth > 0 { // zones may go on in the next line
 			out.WriteString("\n")
 		}
 	}
-	if depth != outer || outer == 0 && !strings.HasSuffix("}\n"+out.String(), "}\n") {
+	if depth != outer || zones > 0 {
 		return "", errors.New("a block is not closed, or a zone has none")
 	}
 	return out.String(), nil
@@ -91,7 +107,7 @@ func tokenLines(text string) (lines [][]string) {
 }
 
 func quote(token string) string {
-	if token != "" && !strings.ContainsAny(token, " \t\n\"#") {
+	if token != "" && !strings.ContainsAny(token, `"#`) && !strings.ContainsFunc(token, unicode.IsSpace) {
 		return token
 	}
 	return `"` + strings.ReplaceAll(token, `"`, `\"`) + `"`
