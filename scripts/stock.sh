@@ -21,6 +21,9 @@ EOF
 	micromamba create --yes --quiet --prefix "$stock" --channel conda-forge $packages
 fi
 
+# The ingress's baseline.
+[ -x .cache/traefik/bin/traefik ] || micromamba create --yes --quiet --prefix "$PWD/.cache/traefik" --channel conda-forge traefik
+
 # The full containerd needs modules that Skerry does not. They are added to a
 # copy of go.mod, which still shares the build cache.
 cp go.mod go.sum "$stock/"

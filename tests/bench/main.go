@@ -52,9 +52,9 @@ func run() error {
 	var m method
 	k3sBinary := flag.String("k3s", "", "also measure the k3s binary at this `path`")
 	stockDir := flag.String("stock", ".cache/stock", "the `folder` that scripts/stock.sh filled")
-	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry, k3s, agent or raft")
+	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry, k3s, agent, raft or addons")
 	flag.DurationVar(&m.settle, "settle", 2*time.Minute, "how long to wait before reading memory; CPU and writes are then counted for half as long")
-	flag.IntVar(&m.starts, "starts", 5, "how many starts, or losses of the leader, to take the median of")
+	flag.IntVar(&m.starts, "starts", 5, "how many starts, losses of the leader or rounds of load to take the median of")
 	flag.Parse()
 	if m.starts < 1 || m.settle < time.Second {
 		return errors.New("-starts must be at least 1, and -settle at least 1s")
@@ -65,10 +65,10 @@ func run() error {
 		subjects = append(subjects, k3s(absolute(*k3sBinary)))
 	}
 	subjects = slices.DeleteFunc(subjects, func(s subject) bool { return *only != "" && s.name != *only })
-	clusters := slices.DeleteFunc([]cluster{{"agent", m.measureAgents}, {"raft", m.measureRaft}},
+	clusters := slices.DeleteFunc([]cluster{{"agent", m.measureAgents}, {"raft", m.measureRaft}, {"addons", m.measureAddons}},
 		func(c cluster) bool { return *only != "" && c.name != *only })
 	if len(subjects)+len(clusters) == 0 {
-		return fmt.Errorf("-only %s: choose stock, skerry, agent, raft, or k3s together with -k3s", *only)
+		return fmt.Errorf("-only %s: choose stock, skerry, agent, raft, addons, or k3s together with -k3s", *only)
 	}
 	for _, s := range subjects {
 		for _, path := range s.programs {

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -53,13 +52,6 @@ func TestAnAppGetsAllItNeeds(t *testing.T) {
 	c.CreatePod(t, harness.Pod("client", "serve"))
 	app := c.WaitForPod(t, "app", "to be ready", harness.IsReady)
 	c.WaitForPod(t, "client", "to be ready", harness.IsReady)
-	shows := func(t *testing.T, text string, args ...string) {
-		t.Helper()
-		harness.Eventually(t, strings.Join(args, " "), func() error {
-			out, err := c.TryKubectl("", args...)
-			return errors.Join(err, harness.Contains(out, text))
-		})
-	}
 
 	t.Run("storage", func(t *testing.T) {
 		_, err := c.Exec("app", "write", "/data/note", "kept")
@@ -68,11 +60,11 @@ func TestAnAppGetsAllItNeeds(t *testing.T) {
 		expectText(t, h.ReadFile(t, dataDir+"/storage/"+volume+"_default_data/note"), "kept")
 	})
 	t.Run("load balancer", func(t *testing.T) {
-		shows(t, h.IP, "get", "service", "app", "--output=jsonpath={.status.loadBalancer}")
+		awaitKubectl(t, c, h.IP, "get", "service", "app", "--output=jsonpath={.status.loadBalancer}")
 		expectText(t, outside.Call(t, "http://"+h.IP+":8000").Hostname, "app")
 	})
 	t.Run("ingress", func(t *testing.T) {
-		shows(t, h.IP, "get", "ingress", "app", "--output=jsonpath={.status.loadBalancer}")
+		awaitKubectl(t, c, h.IP, "get", "ingress", "app", "--output=jsonpath={.status.loadBalancer}")
 		expectText(t, outside.Call(t, "http://"+h.IP).Hostname, "app")
 	})
 	t.Run("network policy", func(t *testing.T) {
@@ -88,12 +80,12 @@ func TestAnAppGetsAllItNeeds(t *testing.T) {
 	})
 	t.Run("helm", func(t *testing.T) {
 		c.Apply(t, fmt.Sprintf("{apiVersion: helm.cattle.io/v1, kind: HelmChart, metadata: {name: greeting}, spec: {set: {word: hello}, chartContent: %s}}", tinyChart(t)))
-		shows(t, "hello", "get", "configmap", "greeting", "--output=jsonpath={.data.word}")
-		shows(t, "Deployed", "get", "helmchart", "greeting")
+		awaitKubectl(t, c, "hello", "get", "configmap", "greeting", "--output=jsonpath={.data.word}")
+		awaitKubectl(t, c, "Deployed", "get", "helmchart", "greeting")
 	})
 	t.Run("metrics", func(t *testing.T) {
-		shows(t, "server", "top", "node")
-		shows(t, "app", "top", "pod")
+		awaitKubectl(t, c, "server", "top", "node")
+		awaitKubectl(t, c, "app", "top", "pod")
 	})
 	waitUntilHealthy(t, h)
 }
