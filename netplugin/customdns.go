@@ -56,8 +56,11 @@ func adapt(text string, depth int) (string, error) {
 	for _, line := range tokenLines(string(clean)) {
 		atPlugin := depth == 1
 		for _, token := range line {
-			if token == "import" {
-				return "", errors.New("import has no files to read here; put their text in keys of their own")
+			if err := checkToken(token); err != nil {
+				return "", err
+			}
+			if atPlugin && token == "{" {
+				return "", errors.New("a block must open on its plugin's line")
 			}
 			if atPlugin {
 				dropping = slices.Contains([]string{"bind", "health", "ready", "reload", "prometheus", "loop", "pprof"}, token)
@@ -93,6 +96,19 @@ func adapt(text string, depth int) (string, error) {
 		return "", errors.New("a block is not closed, or a zone has none")
 	}
 	return out.String(), nil
+}
+
+// checkToken refuses what CoreDNS would read as something other than itself.
+func checkToken(token string) error {
+	switch {
+	case token == "import":
+		return errors.New("import has no files to read here; put their text in keys of their own")
+	case strings.Contains(token, "{$") || strings.Contains(token, "{%"):
+		return fmt.Errorf("%q would read the node's environment; write the value out", token)
+	case !slices.Equal(slices.Concat(tokenLines(quote(token)+" next")...), []string{token, "next"}):
+		return fmt.Errorf("%q has a stray quote or backslash", token)
+	}
+	return nil
 }
 
 func tokenLines(text string) (lines [][]string) {

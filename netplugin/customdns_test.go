@@ -28,11 +28,14 @@ func TestParseCustomDNS(t *testing.T) {
 		{"leaves the main block", "a.override", "}\nb.test {", "", "did not open"},
 		{"other transport", "a.server", "tls://a.test {\n log\n}", "", "plain DNS on port 53"},
 		{"other port", "a.server", "a.test:5353 {\n log\n}", "", "plain DNS on port 53"},
+		{"variable", "a.override", "forward . {$UPSTREAM}", "", "environment"},
+		{"stray quote", "a.override", `log 0\"`, "", "stray quote"},
+		{"no plugin", "a.server", "a.test { { } }", "", "plugin's line"},
 		{"import", "a.override", "import /etc/coredns/more", "", "import"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			custom, err := ParseCustomDNS(map[string]string{c.key: c.text})
-			if (err != nil) != (c.problem != "") || err != nil && !(strings.Contains(err.Error(), c.problem) && strings.Contains(err.Error(), c.key)) {
+			if (err != nil) != (c.problem != "") || err != nil && (!strings.Contains(err.Error(), c.problem) || !strings.Contains(err.Error(), c.key)) {
 				t.Fatalf("got error %v, want %q", err, c.problem)
 			}
 			var got []string
