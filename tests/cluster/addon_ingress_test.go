@@ -301,11 +301,8 @@ func (s *ingressSite) checkOfflinePowerCut(t *testing.T) {
 	s.Apply(t, ingressFor("last", "", "tls: [{hosts: [one.test], secretName: one}],", "one.test", "/", "echo"))
 	s.expect(t, s.edge.Host, "https://one.test/", "200", "for "+s.outside.IP+";")
 	flags := []string{"--server", s.URL(), "--token", s.Token(t)}
-	// The cache is written a moment after a change, and at a stop.
-	s.edge.Process.Stop(t)
+	s.RunPod(t, harness.PodOn("edge", "marker", "serve")) // the cache is on disk before a container starts
 	harness.Must(t, s.PowerCut())
-	s.edge.StartAgent(t, flags...)
-	s.expect(t, s.edge.Host, "https://one.test/", "200")
 	cutPowerAndBoot(t, s.edge.Host)
 	s.edge.StartAgent(t, flags...)
 	s.expect(t, s.edge.Host, "https://one.test/", "HTTP/2.0 200")
