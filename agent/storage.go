@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/agent/internal/volumes"
 	"skerry/internal/health"
@@ -43,9 +45,9 @@ func (n *node) deleteVolumes(ctx context.Context, report func(error)) error {
 		if err != nil {
 			return nil //nolint:nilerr // it wakes us as it registers
 		}
-		var doomed []wire.Volume
-		if document, missing := n.documents.Lister().ConfigMaps(wire.SystemNamespace).Get(wire.DocumentName(wire.VolumesDocument, n.Node.Name)); missing == nil {
-			doomed, err = wire.ReadDocument[[]wire.Volume](document)
+		doomed, err := n.doomedVolumes(ctx)
+		if err != nil {
+			return err
 		}
 		var gone []string
 		for _, volume := range doomed {
@@ -57,4 +59,19 @@ func (n *node) deleteVolumes(ctx context.Context, report func(error)) error {
 		}
 		return errors.Join(err, n.annotate(ctx, self, wire.DeletedVolumesAnnotation, strings.Join(gone, ",")))
 	})
+}
+
+// doomedVolumes goes by the server's word of now. A watch that catches up also
+// shows requests that were withdrawn, as when someone has set Retain since.
+func (n *node) doomedVolumes(ctx context.Context) ([]wire.Volume, error) {
+	document, err := n.documents.Lister().ConfigMaps(wire.SystemNamespace).Get(wire.DocumentName(wire.VolumesDocument, n.Node.Name))
+	if err == nil {
+		document, err = n.client.CoreV1().ConfigMaps(wire.SystemNamespace).Get(ctx, document.Name, metav1.GetOptions{})
+	}
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return wire.ReadDocument[[]wire.Volume](document)
 }

@@ -49,11 +49,11 @@ func (c *control) addons(web *http.Client, hooks *apiserver.Hooks) ([]supervise.
 	after := []string{"built-in objects"}
 	folder := &manifests.Folder{API: api, Dir: c.DataDir.Join("server", "manifests"), Disabled: c.Cluster.Disabled}
 	components := []supervise.Component{
-		{Name: "add-on objects", After: after, Run: func(ctx context.Context, report func(error)) error {
+		{Name: "add-on objects", Quiet: true, After: after, Run: func(ctx context.Context, report func(error)) error {
 			go api.Documents.Informer.RunWithContext(ctx)
 			return c.staticObjects(api.Dynamic).Run(ctx, report)
 		}},
-		{Name: "manifests", After: after, Run: folder.Run},
+		{Name: "manifests", Quiet: true, After: after, Run: folder.Run},
 	}
 	election := &addon.Election{Leases: c.api.CoordinationV1(), Name: c.Node.Name}
 	// A controller can be made only once the API server has its informers, which is before any runs.
@@ -65,10 +65,10 @@ func (c *control) addons(web *http.Client, hooks *apiserver.Hooks) ([]supervise.
 		if c.shared() {
 			late = election.Whenever(late)
 		}
-		components = append(components, supervise.Component{Name: controller.name, After: after, Run: late})
+		components = append(components, supervise.Component{Name: controller.name, Quiet: true, After: after, Run: late})
 	}
 	if c.shared() {
-		components = append(components, supervise.Component{Name: "add-on election", After: after, Run: election.Run})
+		components = append(components, supervise.Component{Name: "add-on election", Quiet: true, After: after, Run: election.Run})
 	}
 	others := hooks.Informers
 	hooks.Informers = func(factory informers.SharedInformerFactory) {

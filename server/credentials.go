@@ -137,7 +137,7 @@ func (c *control) certificates() supervise.Component {
 		return health.Warning(errors.Join(err, c.authority.CheckExpiry()))
 	}
 	return supervise.Component{
-		Name: "certificates",
+		Name: "certificates", Quiet: true,
 		Run: func(ctx context.Context, report func(error)) error {
 			return supervise.Reconcile(ctx, wake, time.Minute, report, renew)
 		},

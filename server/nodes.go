@@ -60,10 +60,10 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 		{Name: "built-in objects", After: []string{"apiserver"}, Run: objects.Run},
 		// Nodes that came before their role would be refused, and back off for seconds.
 		{Name: "join", After: []string{"built-in objects"}, Run: gate.Run, Routes: store.Routes},
-		{Name: "offline grace", After: []string{"apiserver"}, Run: extender.Run},
+		{Name: "offline grace", Quiet: true, After: []string{"apiserver"}, Run: extender.Run},
 	}
 	if c.shared() {
-		components = append(components, supervise.Component{Name: "servers", After: []string{"apiserver"}, Run: departures.Run})
+		components = append(components, supervise.Component{Name: "servers", Quiet: true, After: []string{"apiserver"}, Run: departures.Run})
 	}
 	if c.Server.DisableAgent {
 		// With no node here to do it, tell the agents where this server is.

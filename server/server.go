@@ -150,7 +150,7 @@ func (c *control) components() ([]supervise.Component, error) {
 			Run:   supervise.Blocking(func(ctx context.Context) error { return api.Run(ctx, hooks) }),
 			Check: health.Probe(web, c.localURL()+"/readyz"),
 		},
-		{Name: "secrets encryption", After: []string{"apiserver"}, Run: rotator.Run, Routes: rotator.Routes},
+		{Name: "secrets encryption", Quiet: true, After: []string{"apiserver"}, Run: rotator.Run, Routes: rotator.Routes},
 		c.snapshots(),
 	}, forNodes, addons, controllers), nil
 }

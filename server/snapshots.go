@@ -31,5 +31,5 @@ func (c *control) snapshots() supervise.Component {
 	metrics.Gauge("snapshot_uploads_waiting", "Snapshots that have yet to reach S3.", func() float64 {
 		return float64(len(service.Waiting(context.Background())))
 	})
-	return supervise.Component{Name: "snapshots", After: []string{"apiserver"}, Run: service.Run, Routes: service.Routes}
+	return supervise.Component{Name: "snapshots", Quiet: true, After: []string{"apiserver"}, Run: service.Run, Routes: service.Routes}
 }

@@ -92,7 +92,7 @@ func TestDefaults(t *testing.T) {
 		},
 		Server: Server{
 			Port: 6443, NodePortRange: "30000-32767", Kubeconfig: paths.Kubeconfig, KubeconfigMode: 0o600, EgressMode: "agent",
-			EncryptSecrets: true, EncryptionProvider: "aescbc",
+			LocalStoragePath: "/var/lib/skerry/storage", EncryptSecrets: true, EncryptionProvider: "aescbc",
 		},
 		Snapshots: Snapshots{
 			Schedule: "0 */12 * * *", Name: "etcd-snapshot", Dir: "/var/lib/skerry/server/db/snapshots", Retention: 5, Compress: true,
@@ -265,7 +265,7 @@ func TestWarnings(t *testing.T) {
 
 		`has no effect without etcd-s3`: {args: "--etcd-s3-bucket a"},
 		`only a server takes it`:        {yaml: "tls-san: a", role: RoleAgent},
-		`--disable-helm-controller is`:  {args: "--disable-helm-controller"},
+		`--disable-cloud-controller is`: {args: "--disable-cloud-controller"},
 		`--token-file`:                  {args: "--token-file gone", role: RoleAgent},
 		`did you mean traefik?`:         {args: "--disable treafik"},
 		`the --tls-san flag replaces`:   {args: "--tls-san b", yaml: "tls-san: a"},

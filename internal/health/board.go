@@ -53,6 +53,7 @@ type entry struct {
 	Status
 	logged []string      // the causes logged since all was last well
 	up     chan struct{} // closed when the component first works
+	quiet  bool
 }
 
 // NewBoard returns a board on which the named components are starting.
@@ -66,6 +67,9 @@ func NewBoard(names ...string) *Board {
 	}
 	return b
 }
+
+// Quiet keeps a component's start out of the log. Call it before any Report.
+func (b *Board) Quiet(name string) { b.find(name).quiet = true }
 
 // Up returns a channel that is closed once the component has worked. A
 // component that is not on the board is disabled, and holds up no other.
@@ -98,7 +102,9 @@ func (b *Board) Report(name string, err error) {
 		e.State, e.Since = state, b.now()
 	}
 	if state.Works() && e.markUp() {
-		log.Infof("Started %s", name)
+		if !e.quiet {
+			log.Infof("Started %s", name)
+		}
 	} else if err == nil && len(e.logged) > 0 {
 		log.Infof("%s works again", name)
 	}

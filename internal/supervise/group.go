@@ -28,6 +28,8 @@ type Component struct {
 	Check func(ctx context.Context) error
 	// Optional lets the group be ready while this component does not work.
 	Optional bool
+	// Quiet is for one that starts at once, and then mostly waits: its start is not logged.
+	Quiet bool
 	// Routes, if set, adds to the process's local socket.
 	Routes func(*http.ServeMux)
 }
@@ -63,6 +65,11 @@ func NewGroup(components ...Component) *Group {
 		g.members = append(g.members, &member{Component: c, started: make(chan struct{})})
 	}
 	g.board = health.NewBoard(names...)
+	for _, c := range components {
+		if c.Quiet {
+			g.board.Quiet(c.Name)
+		}
+	}
 	return g
 }
 

@@ -158,6 +158,10 @@ func TestAddonStorageAndMetrics(t *testing.T) {
 		c.Kubectl(t, "delete", "pvc", "data-db-0", "kept-db-0")
 		awaitKubectl(t, c, "Released", "get", "pv", data)
 		expectText(t, edge.ReadFile(t, dataFolder+"/note"), "precious")
+		// Someone dooms the other volume too, and thinks better of it.
+		c.Kubectl(t, "patch", "pv", kept, "--patch", `{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}`)
+		awaitKubectl(t, c, kept, "get", "configmaps", "--namespace=skerry-system", "--output=json")
+		c.Kubectl(t, "patch", "pv", kept, "--patch", `{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
 
 		c.LAN.Heal(t)
 		harness.Eventually(t, "the node to refuse the mount", func() error {

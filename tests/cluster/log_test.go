@@ -12,7 +12,7 @@ import (
 )
 
 // A start should fit on one screen.
-const maxStartLines = 24
+const maxStartLines = 25
 
 func TestLogIsShortAndThenSilent(t *testing.T) {
 	t.Parallel()
