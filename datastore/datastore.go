@@ -49,8 +49,13 @@ func (d Dir) EtcdFolder() string { return d.join(etcdFolder) }
 // HasSQLite reports whether the folder holds a SQLite database.
 func (d Dir) HasSQLite() bool { return exists(d.SQLiteFile()) }
 
-// HasEtcd reports whether the folder holds a member's data. Until it has a log, it has none.
-func (d Dir) HasEtcd() bool { return exists(d.join(etcdFolder, "member", "wal")) }
+// HasEtcd reports whether the folder holds a member's data. One that has no log,
+// or is still joining, has none: it has never voted, and can begin again.
+func (d Dir) HasEtcd() bool {
+	return exists(d.join(etcdFolder, "member", "wal")) && !exists(d.joiningFlag())
+}
+
+func (d Dir) joiningFlag() string { return d.join(etcdFolder, "joining") }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)

@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 
+	"skerry/internal/atomicfile"
 	"skerry/internal/health"
 	"skerry/internal/log"
 	"skerry/internal/supervise"
@@ -24,25 +25,34 @@ var errCatchingUp = health.Passing(health.Problemf("wait; if it lasts, open TCP 
 // mostly gets that entry inside a snapshot, misses it, and waits 8 s to try
 // again. A second start is quicker.
 func (e *Etcd) join(ctx context.Context, config *embed.Config, report func(error)) error {
-	member, err := e.startLearner(ctx, config)
-	for ; err != nil; member, err = e.startLearner(ctx, config) {
+	for {
+		err := e.catchUp(ctx, config, report)
+		if err == nil || ctx.Err() != nil {
+			return ctx.Err()
+		}
 		if !errors.As(err, new(*health.Problem)) {
 			// etcd refuses new members for some seconds after each change.
 			err = health.Passing(health.Problemf("open TCP 2379 and 2380 between the servers; if one of them is down, start it or delete its Node", "cannot join etcd: %w", err))
 		}
-		if report(err); !supervise.Sleep(ctx, time.Second) {
-			return ctx.Err()
-		}
+		report(err)
+		supervise.Sleep(ctx, time.Second)
+	}
+}
+
+func (e *Etcd) catchUp(ctx context.Context, config *embed.Config, report func(error)) error {
+	member, err := e.startLearner(ctx, config)
+	if err != nil {
+		return err
 	}
 	defer stopEtcd(member)
 	log.Infof("Joining etcd as a learner")
 	for supervise.Sleep(ctx, 50*time.Millisecond) && !closed(member.Server.StopNotify()) {
 		if self := ownMember(member.Server); self != nil && len(self.ClientURLs) > 0 {
-			break
+			return errors.Join(os.Remove(e.Dir.joiningFlag()), atomicfile.SyncDir(config.Dir))
 		}
 		report(errCatchingUp)
 	}
-	return ctx.Err()
+	return errors.New("the others dropped this server before it had caught up")
 }
 
 func (e *Etcd) startLearner(ctx context.Context, config *embed.Config) (_ *embed.Etcd, err error) {
@@ -51,6 +61,9 @@ func (e *Etcd) startLearner(ctx context.Context, config *embed.Config) (_ *embed
 		return nil, err
 	}
 	if err := os.RemoveAll(config.Dir); err != nil { // whatever a start that was cut short left
+		return nil, err
+	}
+	if err := atomicfile.Write(e.Dir.joiningFlag(), nil, 0o600); err != nil {
 		return nil, err
 	}
 	return embed.StartEtcd(config)

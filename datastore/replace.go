@@ -85,11 +85,13 @@ func (d Dir) load(ctx context.Context, c Content, replaced int64) error {
 	return d.loadSQLite(ctx, base, records)
 }
 
-// Without leaves out the records under some prefixes.
-func Without(records Records, prefixes ...string) Records {
+// Without leaves out some keys. One that ends in a slash stands for all under it.
+func Without(records Records, keys ...string) Records {
 	return func(yield func(Record) error) error {
 		return records(func(r Record) error {
-			if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(r.Key, prefix) }) {
+			if slices.ContainsFunc(keys, func(key string) bool {
+				return r.Key == key || strings.HasSuffix(key, "/") && strings.HasPrefix(r.Key, key)
+			}) {
 				return nil
 			}
 			return yield(r)

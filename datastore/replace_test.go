@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -94,6 +95,9 @@ func TestLoadedStoresServeTheirRecords(t *testing.T) {
 	// The clock stands still, so only the replaced data can keep the revisions apart.
 	for i, etcd := range []bool{false, true, false} {
 		records := sampleRecords(byte(i), 250, 40_000) // several pages, and several batches
+		// Its key only starts as that of kine's own record does.
+		records = append(records, Record{Key: "/registry/health.example.com/checks/a", Value: []byte("a")})
+		slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Key, b.Key) })
 		stale := Record{Key: "/registry/masterleases/192.0.2.1", Value: []byte("a")}
 		old, err := d.Replace(t.Context(), contentOf(append(slices.Clone(records), stale), etcd))
 		noError(t, err)

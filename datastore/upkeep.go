@@ -95,7 +95,14 @@ func (u *upkeep) makeSpace(ctx context.Context) error {
 	quota := cmp.Or(u.server.Cfg.QuotaBackendBytes, storage.DefaultQuotaBytes)
 	if revision := u.server.KV().Rev(); revision != u.fullAt {
 		_, err := u.server.Compact(ctx, &etcdserverpb.CompactionRequest{Revision: revision, Physical: true})
-		if err == nil || errors.Is(err, mvcc.ErrCompacted) {
+		if errors.Is(err, mvcc.ErrCompacted) {
+			err = nil
+		}
+		// A rewrite that cannot free enough would only hold up the deletions that can.
+		// Pages count as free two commits after their last use.
+		backend := u.server.Backend()
+		backend.ForceCommit()
+		if backend.ForceCommit(); err == nil && backend.SizeInUse() < quota/10*9 {
 			err = u.server.Defragment()
 		}
 		if err != nil {

@@ -47,7 +47,7 @@ func (c *control) addons(web *http.Client, hooks *apiserver.Hooks) ([]supervise.
 	}
 
 	after := []string{"built-in objects"}
-	folder := &manifests.Folder{API: api, Dir: c.DataDir.Join("server", "manifests"), Disabled: c.Cluster.Disabled}
+	folder := &manifests.Folder{API: api, Server: c.Node.Name, Dir: c.DataDir.Join("server", "manifests"), Disabled: c.Cluster.Disabled}
 	components := []supervise.Component{
 		{Name: "add-on objects", Quiet: true, After: after, Run: func(ctx context.Context, report func(error)) error {
 			go api.Documents.Informer.RunWithContext(ctx)

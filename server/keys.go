@@ -66,7 +66,11 @@ func Join(ctx context.Context, o Options, report func(error)) error {
 	if err != nil {
 		return err
 	}
-	ring, err := offer.Accept(o.Settings, key, version.Get().Kubernetes, o.joinToken().Secret)
+	var passwords []string
+	for _, with := range o.joinTokens() {
+		passwords = append(passwords, with.Secret)
+	}
+	ring, err := offer.Accept(o.Settings, key, version.Get().Kubernetes, passwords...)
 	if err != nil {
 		return err
 	}
@@ -74,21 +78,27 @@ func Join(ctx context.Context, o Options, report func(error)) error {
 	return o.ringFile().Write(ring)
 }
 
-// joinToken prefers the server's own copy, which follows rotations, to an older one in the settings.
-func (o Options) joinToken() token.Token {
+// joinTokens lists those to try. The server's own copy follows rotations, so it
+// comes before an older one in the settings, which a restore may have brought back.
+func (o Options) joinTokens() (all []token.Token) {
 	given, _ := token.Parse(o.Join.Token)
 	if own, err := o.ringFile().Read(); err == nil && (given.Secret == "" || tokens.Retired(own, given.Secret)) {
-		return token.Token{CAHash: pki.Pin(own), Secret: own.Token}
+		all = append(all, token.Token{CAHash: pki.Pin(own), Secret: own.Token})
 	}
-	return given
+	if given.Secret != "" {
+		all = append(all, given)
+	}
+	return all
 }
 
-func (o Options) fetchOffer(ctx context.Context) (servers.Offer, error) {
-	with := o.joinToken()
-	if with.Secret == "" {
-		return servers.Offer{}, supervise.BadSettings(health.Problemf("give it --token, from server/token in a server's data directory", "this server has no token to join with"))
+func (o Options) fetchOffer(ctx context.Context) (offer servers.Offer, err error) {
+	err = supervise.BadSettings(health.Problemf("give it --token, from server/token in a server's data directory", "this server has no token to join with"))
+	for _, with := range o.joinTokens() {
+		if offer, err = servers.FetchOffer(ctx, o.Join.Server, o.Node.Name, with); !errors.Is(err, supervise.ErrBadSettings) {
+			break
+		}
 	}
-	return servers.FetchOffer(ctx, o.Join.Server, o.Node.Name, with)
+	return offer, err
 }
 
 // ring returns the server's copy of the cluster's keys. Without one it takes

@@ -118,7 +118,9 @@ func (o Options) restoredKeys(saved *keyring.Ring) (ring *keyring.Ring, sealed [
 	ring = saved
 	if own, _ := o.ringFile().Read(); own != nil && bytes.Equal(own.GossipKey, saved.GossipKey) {
 		// Tokens and CAs that were rotated away since must not come back.
-		ring, own.Secrets = own, saved.Secrets
+		if missed := tokens.Retired(saved, own.Token) || len(saved.PastServerCAs) > len(own.PastServerCAs); !missed {
+			ring, own.Secrets = own, saved.Secrets
+		}
 	} else if own != nil {
 		if err := keyring.File(fmt.Sprintf("%s.old-%d", o.ringFile(), o.now().Unix())).Write(own); err != nil {
 			return nil, nil, err

@@ -151,6 +151,6 @@ func (c *control) components() ([]supervise.Component, error) {
 			Check: health.Probe(web, c.localURL()+"/readyz"),
 		},
 		{Name: "secrets encryption", Quiet: true, After: []string{"apiserver"}, Run: rotator.Run, Routes: rotator.Routes},
-		c.snapshots(),
+		c.snapshots(), c.extensionTrust(),
 	}, forNodes, addons, controllers), nil
 }

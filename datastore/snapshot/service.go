@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -143,14 +144,20 @@ func (s *Service) Run(ctx context.Context, report func(error)) error {
 	if last.IsZero() && !s.Settings.Disabled {
 		last = Folder(s.Settings.Dir).waitingSince()
 	}
+	taken := last
 	backoff := supervise.Backoff{Min: 2 * time.Second, Max: time.Minute}
 	for {
 		var failed error
-		if now := time.Now(); now.Before(last) { // the clock was set back
+		// A clock that starts in the past and is then set right makes none due.
+		now := time.Now()
+		if !now.Before(taken) {
+			last = taken
+		}
+		if now.Before(last) {
 			last = now
 		} else if !s.Settings.Disabled && !now.Before(schedule.Next(last)) {
 			if failed = s.saveScheduled(ctx); failed == nil {
-				last = now
+				last, taken = now, slices.MaxFunc([]time.Time{taken, now}, time.Time.Compare)
 			}
 		}
 		failed = errors.Join(failed, s.uploadWaiting(ctx))

@@ -232,6 +232,8 @@ func (l *loading) completeDatastore() error {
 		return health.Problemf("keep one", "%s and %s choose different datastores", l.where("datastore-endpoint"), l.where("cluster-init"))
 	case d.RestorePath != "" && !d.Reset:
 		return health.Problemf("add --cluster-reset, or run `skerry snapshot restore`", "%s does not work alone", l.where("cluster-reset-restore-path"))
+	case strings.HasPrefix(d.Endpoint, "http:") && d.CAFile+d.CertFile != "":
+		return health.Problemf("write https://", "%s is plain HTTP, so its TLS files would go unused", l.where("datastore-endpoint"))
 	case (d.CertFile == "") != (d.KeyFile == ""):
 		return health.Problemf("set both", "datastore-certfile and datastore-keyfile work only together")
 	case s3.Enabled && s3.Bucket == "" && s3.ConfigSecret == "" && l.only == nil:

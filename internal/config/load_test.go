@@ -239,6 +239,7 @@ func TestErrorsNameOriginCauseAndFix(t *testing.T) {
 		`choose different datastores`:                           {args: "--datastore-endpoint https://a:2379 --cluster-init"},
 		`restore-path does not work alone`:                      {args: "--cluster-reset-restore-path a"},
 		`work only together`:                                    {args: "--datastore-certfile /a"},
+		`its TLS files would go unused`:                         {args: "--datastore-endpoint http://a:2379 --datastore-cafile /a"},
 		`--etcd-s3 has no bucket`:                               {args: "--etcd-s3"},
 		`"0 0 30 2 *": not a schedule`:                          {yaml: "etcd-snapshot-schedule-cron: 0 0 30 2 *"},
 		`"TZ=UTC": not a schedule`:                              {yaml: "etcd-snapshot-schedule-cron: TZ=UTC"},

@@ -25,7 +25,9 @@ type state struct {
 	namespaces map[string]map[string]string // their labels, by name
 	// local are this node's pods, and peers all pods, with those too.
 	local, peers []wire.Pod
-	subnets      []netip.Prefix
+	// proxies stand for the ingress, and only as senders: their addresses are nodes' own.
+	proxies []wire.Pod
+	subnets []netip.Prefix
 	// clusterDNS is the address of the kube-dns Service.
 	clusterDNS netip.Addr
 }
@@ -173,6 +175,9 @@ func (p ports) match() string {
 // allowances lists, as nft matches, the packets that a rule lets a pod send or receive.
 func (s state) allowances(pod wire.Pod, r rule, d direction) (matches []string) {
 	picked := addressesOf(s.picks(r, s.peers))
+	if d.kind == networkingv1.PolicyTypeIngress {
+		picked = append(picked, addressesOf(s.picks(r, s.proxies))...)
+	}
 	peers := addressMatches(d.peer, picked)
 	for _, b := range r.blocks() {
 		match := fmt.Sprintf("%s %s %s", family(b.cidr.Addr()), d.peer, b.cidr)

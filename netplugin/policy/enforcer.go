@@ -96,7 +96,25 @@ func (e *Enforcer) Admit(ctx context.Context, pod types.UID, ips []netip.Addr) e
 	e.mu.Lock()
 	e.fresh[pod] = ips
 	e.mu.Unlock()
-	return e.Enforce(ctx)
+	err := e.Enforce(ctx)
+	if errors.Is(err, errNoRules) && !e.isolates(pod) {
+		return nil // so that a host with only iptables still runs the others
+	}
+	return err
+}
+
+var errNoRules = errors.New("cannot enforce NetworkPolicies, so no pod that one selects may start")
+
+func (e *Enforcer) isolates(uid types.UID) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s, _ := e.observe() // it has the policies either way
+	pods := e.Pods()
+	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == uid })
+	return i < 0 || slices.ContainsFunc(directions(), func(d direction) bool {
+		_, isolated := s.rulesFor(wire.TrimPod(pods[i]), d)
+		return isolated
+	})
 }
 
 // Enforce returns once the rules follow from all that the node knows.
@@ -124,7 +142,7 @@ func (e *Enforcer) Enforce(ctx context.Context) error {
 		return nil
 	}
 	if err := firewall.Load(ctx, cmp.Or(script, removal)); err != nil {
-		return health.Problemf("install nftables, or start the servers with --disable-network-policy", "cannot enforce NetworkPolicies, so no pod may start: %w", err)
+		return health.Problemf("install nftables, or start the servers with --disable-network-policy", "%w: %w", errNoRules, err)
 	}
 	e.applied, e.asked = script, true
 	return nil
@@ -154,7 +172,8 @@ func (e *Enforcer) observe() (s state, err error) {
 		s.namespaces[item.(metav1.Object).GetName()] = item.(metav1.Object).GetLabels()
 	}
 	s.local = e.localPods(pods)
-	s.peers = slices.Concat(s.local, e.otherPods())
+	others, proxies := e.otherPods()
+	s.peers, s.proxies = slices.Concat(s.local, others), proxies
 	return s, nil
 }
 
@@ -183,8 +202,8 @@ func (e *Enforcer) localPods(pods []*corev1.Pod) (local []wire.Pod) {
 	return local
 }
 
-// otherPods has the ingress too, as the Traefik pod that policies for k3s name.
-func (e *Enforcer) otherPods() (pods []wire.Pod) {
+// otherPods returns the ingress too, as the Traefik pod that policies for k3s name.
+func (e *Enforcer) otherPods() (pods, proxies []wire.Pod) {
 	documents := e.Documents.Lister().ConfigMaps(wire.SystemNamespace)
 	var table ingress.Table
 	if document, err := documents.Get(wire.IngressDocument); err == nil {
@@ -198,7 +217,7 @@ func (e *Enforcer) otherPods() (pods []wire.Pod) {
 			for _, subnet := range subnetsOf(node) {
 				proxy.IPs = append(proxy.IPs, subnet.Addr(), subnet.Addr().Next())
 			}
-			pods = append(pods, proxy)
+			proxies = append(proxies, proxy)
 		}
 		document, err := documents.Get(wire.DocumentName(wire.PodsDocument, node.Name))
 		if err != nil || node.Name == e.Node {
@@ -213,7 +232,7 @@ func (e *Enforcer) otherPods() (pods []wire.Pod) {
 			pods = append(pods, pod)
 		}
 	}
-	return pods
+	return pods, proxies
 }
 
 // Remove takes the place of Enforcer.Run where policies are not enforced, and ends the rules of an earlier run.

@@ -203,6 +203,13 @@ func TestControlCertificatesRotateCA(t *testing.T) {
 			expectUnauthorized(t, c.Client)
 		}
 		expectForbidden(t, "a service account with the old CA", tryListingPods(t, account, "default"))
+		harness.Eventually(t, "aggregated APIs to be given the new CA alone", func() error {
+			listed, err := servers[0].TryKubectl("", "get", "configmap", "extension-apiserver-authentication", "--namespace=kube-system", "--output=jsonpath={.data.client-ca-file}")
+			if err == nil && listed != first.ReadFile(t, serverTLSDir+"client-ca.crt") {
+				err = errors.New(listed)
+			}
+			return err
+		})
 		harness.Eventually(t, "pods to be given the new CA alone", func() error {
 			published, err := servers[0].TryKubectl("", "get", "configmap", "kube-root-ca.crt", `--output=jsonpath={.data.ca\.crt}`)
 			if err == nil && published != first.ReadFile(t, serverTLSDir+"server-ca.crt") {

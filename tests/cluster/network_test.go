@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -28,6 +29,16 @@ func TestNetworkWithoutNft(t *testing.T) {
 	h.Run(t, "sh", "-ec", `while nft=$(command -v nft); do rm "$nft"; hash -r; done`)
 	c := checkNetwork(t, h, peer)
 	expectText(t, c.Run(t, "iptables", "-t", "nat", "-S"), "KUBE-SERVICES")
+
+	// It cannot enforce a policy, which must stop only the pods that it selects.
+	c.Apply(t, "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {matchLabels: {app: guarded}}}}")
+	harness.Eventually(t, "status to say so", func() error {
+		status, err := c.Status()
+		return errors.Join(err, harness.Contains(status.Component("network policy").Fix, "install nftables"))
+	})
+	c.CreatePod(t, harness.Pod("guarded", "serve"))
+	c.RunPod(t, harness.Pod("free", "serve"))
+	awaitKubectl(t, c, "cannot enforce NetworkPolicies", "events", "--for=pod/guarded")
 }
 
 // A typical desktop: Docker's firewall, systemd-resolved, and swap.

@@ -147,6 +147,12 @@ func (a *Authority) Signed(ca string, c *x509.Certificate) bool {
 	return slices.ContainsFunc(a.Trusted(ca), func(signer *x509.Certificate) bool { return c.CheckSignatureFrom(signer) == nil })
 }
 
+// Retired reports whether c was once the named CA, and is no longer trusted.
+func (a *Authority) Retired(ca string, c *x509.Certificate) bool {
+	return !slices.ContainsFunc(a.Trusted(ca), c.Equal) &&
+		slices.ContainsFunc(a.cas[ca].Bridges, func(bridge *x509.Certificate) bool { return bridge.CheckSignatureFrom(c) == nil })
+}
+
 // Valid is Signed for a certificate that has not expired.
 func (a *Authority) Valid(ca string, c *x509.Certificate) bool {
 	return a.Signed(ca, c) && time.Now().Before(c.NotAfter)
