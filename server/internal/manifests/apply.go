@@ -60,9 +60,15 @@ func rank(o Object) int {
 	return 3
 }
 
+// holdsData reports whether deleting an object can delete what applying it does not bring back.
+func holdsData(r ref) bool {
+	return slices.Contains([]string{"Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "HelmChart"}, r.Kind)
+}
+
 // pass is one look at the cluster, with its kinds as they are now.
 type pass struct {
 	addon.API
+	server string
 	mapper meta.RESTMapper
 }
 
@@ -120,12 +126,13 @@ func withoutValues(o Object, err error) error {
 	return errors.New("it was refused; check its fields, that every value is in quotes, and that those under data are base64")
 }
 
-func recordName(file string) string {
-	return fmt.Sprintf("skerry-manifest-%.8x", sha256.Sum256([]byte(file)))
+// recordName is each server's own, so that one with an older copy of a file prunes nothing that is newer.
+func (p pass) recordName(file string) string {
+	return fmt.Sprintf("skerry-manifest-%.8x", sha256.Sum256([]byte(p.server+"/"+file)))
 }
 
 func (p pass) recorded(ctx context.Context, file string) (refs []ref, err error) {
-	record, err := p.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, recordName(file), metav1.GetOptions{})
+	record, err := p.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, p.recordName(file), metav1.GetOptions{})
 	if err != nil {
 		return nil, addon.Settled(err)
 	}
@@ -138,10 +145,10 @@ func (p pass) recorded(ctx context.Context, file string) (refs []ref, err error)
 func (p pass) record(ctx context.Context, file string, refs []ref) error {
 	records := p.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	if len(refs) == 0 {
-		return addon.Settled(records.Delete(ctx, recordName(file), metav1.DeleteOptions{}))
+		return addon.Settled(records.Delete(ctx, p.recordName(file), metav1.DeleteOptions{}))
 	}
 	text, _ := json.Marshal(refs) // it has only texts
-	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: recordName(file)}, Data: map[string]string{"file": file, recordKey: string(text)}}
+	record := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: p.recordName(file)}, Data: map[string]string{"file": file, recordKey: string(text)}}
 	_, err := records.Update(ctx, record, metav1.UpdateOptions{FieldManager: manager})
 	if apierrors.IsNotFound(err) {
 		_, err = records.Create(ctx, record, metav1.CreateOptions{FieldManager: manager})

@@ -31,6 +31,7 @@ const (
 // Folder is a server's manifests.
 type Folder struct {
 	API      addon.API
+	Server   string
 	Dir      string
 	Disabled []string
 
@@ -42,6 +43,8 @@ type file struct {
 	stamp stamp
 	// refs are its objects, as last read without error.
 	refs []ref
+	// unreadable is set while it may have others.
+	unreadable bool
 
 	done    bool
 	tries   int
@@ -95,7 +98,7 @@ func (f *Folder) look() error {
 
 // sync applies some files together, so that the order of their names does not matter.
 func (f *Folder) sync(ctx context.Context, due []*file) {
-	p := pass{f.API, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(f.API.Client.Discovery()))}
+	p := pass{f.API, f.Server, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(f.API.Client.Discovery()))}
 	type job struct {
 		Object
 		from *file
@@ -115,15 +118,13 @@ func (f *Folder) sync(ctx context.Context, due []*file) {
 		job.from.problem = cmp.Or(job.from.problem, p.apply(limited, job.from.name, job.Object))
 		cancel()
 	}
-	var wanted []ref
-	for _, file := range f.files {
-		wanted = append(wanted, file.refs...)
-	}
+	wanted := f.wanted(due)
 	for _, file := range due {
 		if file.problem == nil {
-			file.problem = p.prune(ctx, file.name, had[file], wanted)
+			file.problem = f.prune(ctx, p, file, had[file], wanted)
 		}
 		if file.problem == nil {
+			f.handOver(file, had[file])
 			file.problem = p.record(ctx, file.name, file.refs)
 		}
 		if file.done = file.problem == nil; file.done && len(file.refs) > 0 {
@@ -133,12 +134,55 @@ func (f *Folder) sync(ctx context.Context, due []*file) {
 	}
 }
 
+// wanted lists every file's objects. It peeks into files that have yet to
+// settle, since an object may be on its way to one.
+func (f *Folder) wanted(due []*file) (refs []ref) {
+	for _, file := range f.files {
+		refs = append(refs, file.refs...)
+		if file.tries == 0 && !slices.Contains(due, file) {
+			objects, _ := f.read(file) // its own turn reports the error
+			for _, o := range objects {
+				refs = append(refs, refOf(o))
+			}
+		}
+	}
+	return refs
+}
+
+// prune spares what holds data while a file that it may have moved to cannot be read.
+func (f *Folder) prune(ctx context.Context, p pass, from *file, had, wanted []ref) error {
+	spared := slices.DeleteFunc(slices.Clone(had), func(r ref) bool { return !holdsData(r) || slices.Contains(wanted, r) })
+	broken := slices.DeleteFunc(f.pending(), func(other *file) bool { return !other.unreadable })
+	if len(spared) == 0 || len(broken) == 0 {
+		return p.prune(ctx, from.name, had, wanted)
+	}
+	return cmp.Or(p.prune(ctx, from.name, had, slices.Concat(wanted, spared)), health.Problemf("correct or remove "+broken[0].name,
+		"%s no longer has %s %s, which stays while another file cannot be read", from.name, spared[0].Kind, spared[0].Name))
+}
+
+// handOver has other files applied again if they have what this one dropped, which makes it theirs to prune.
+func (f *Folder) handOver(from *file, had []ref) {
+	dropped := slices.DeleteFunc(slices.Clone(had), func(r ref) bool { return slices.Contains(from.refs, r) })
+	for _, other := range f.files {
+		if slices.ContainsFunc(dropped, func(r ref) bool { return slices.Contains(other.refs, r) }) {
+			other.done = false
+		}
+	}
+}
+
+func (f *Folder) read(file *file) ([]Object, error) {
+	if disabledBy(f.Disabled, file.name) {
+		return nil, nil
+	}
+	objects, err := read(filepath.Join(f.Dir, file.name))
+	file.unreadable = err != nil
+	return objects, err
+}
+
 // begin reads a file, and records its objects before they exist, so that a crash forgets none.
 func (f *Folder) begin(ctx context.Context, p pass, file *file) (objects []Object, had []ref, err error) {
-	if !disabledBy(f.Disabled, file.name) {
-		if objects, err = read(filepath.Join(f.Dir, file.name)); err != nil {
-			return nil, nil, err
-		}
+	if objects, err = f.read(file); err != nil {
+		return nil, nil, err
 	}
 	if had, err = p.recorded(ctx, file.name); err != nil {
 		return nil, nil, err
