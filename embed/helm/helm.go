@@ -64,8 +64,8 @@ func deploy(ctx context.Context, config *action.Configuration, job helmjob.Job) 
 }
 
 // repair clears what a failed or interrupted job left, and reports whether there
-// is a release to upgrade. One that has ever worked is never removed: that
-// would delete its volumes.
+// is a release to upgrade. One that has ever worked, or may have adopted
+// objects, is never removed: that would delete volumes.
 func repair(config *action.Configuration, job helmjob.Job) (exists bool, err error) {
 	history, err := config.Releases.History(job.Release)
 	if errors.Is(err, driver.ErrReleaseNotFound) || err == nil && len(history) == 0 {
@@ -83,7 +83,7 @@ func repair(config *action.Configuration, job helmjob.Job) (exists bool, err err
 		}
 	}
 	switch status := last.Info.Status; {
-	case !worked && job.Reinstall, status == common.StatusUninstalling, status == common.StatusUninstalled:
+	case !worked && job.Reinstall && !job.TakeOwnership, status == common.StatusUninstalling, status == common.StatusUninstalled:
 		return false, uninstall(config, job)
 	case status.IsPending():
 		last.SetStatus(common.StatusFailed, "It was interrupted")

@@ -127,7 +127,7 @@ func checkHelmCharts(t *testing.T, c *harness.Cluster) {
 		{"values have their priority", chartValuesHavePriority},
 		{"a failed chart follows its policy", failedChartsFollowTheirPolicy},
 		{"access is checked and can be corrected", chartAccessIsChecked},
-		{"a chart brings a definition and changes namespace", chartChangesNamespace},
+		{"a chart brings a definition and keeps its namespace", chartKeepsItsNamespace},
 	})
 	harness.Eventually(t, "no child to be left", func() error {
 		if left := hostProcesses(t, c.Host, func(p nshost.Process) bool { return slices.Contains(p.Args, helmjob.Command) }); len(left) > 0 {
@@ -225,7 +225,7 @@ func chartAccessIsChecked(t *testing.T, c *harness.Cluster) {
 	awaitChart(t, c, "app", "Deployed True False 1 2.0.0")
 }
 
-func chartChangesNamespace(t *testing.T, c *harness.Cluster) {
+func chartKeepsItsNamespace(t *testing.T, c *harness.Cluster) {
 	chart := inlineChart(t, "1.0.0", map[string]string{
 		"crds/gadget.yaml":      strings.ReplaceAll(gadgetDefinition, "GROUP", "chart.example.com"),
 		"templates/gadget.yaml": "apiVersion: chart.example.com/v1\nkind: Gadget\nmetadata: {name: mine}\n",
@@ -234,6 +234,6 @@ func chartChangesNamespace(t *testing.T, c *harness.Cluster) {
 	awaitChart(t, c, "app", "Deployed True False 1 ")
 	target := c.Namespace + "-new"
 	c.Apply(t, helmChartText("app", chart, "targetNamespace: "+target, "createNamespace: true"))
-	awaitObject(t, c, "gadgets.chart.example.com", "mine", "-n", target)
-	manifestFolder{c}.await(t, "", "app")
+	awaitChart(t, c, "app", "InvalidSpec False True", "moving it")
+	awaitObject(t, c, "gadgets.chart.example.com", "mine")
 }

@@ -159,6 +159,18 @@ func TestAddonManifestsAndHelm(t *testing.T) {
 		f.await(t, "", "mover")
 	})
 
+	t.Run("data stays while the file that it may have moved to is broken", func(t *testing.T) {
+		const namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: precious}}\n"
+		f.write(t, "old-home.yaml", namespace)
+		awaitObject(t, f.Cluster, "namespace", "precious")
+		f.write(t, "new-home.yaml", "---\n"+namespace+"---\nkey: [")
+		f.awaitStatus(t, "new-home.yaml")
+		f.write(t, "old-home.yaml", "# moved\n")
+		f.awaitStatus(t, "no longer has Namespace precious")
+		f.write(t, "new-home.yaml", "---\n"+namespace)
+		waitUntilHealthy(t, f.Host)
+		expectText(t, f.Kubectl(t, "get", "namespace", "precious"), "Active")
+	})
 	t.Run("a deleted or skipped file removes nothing", func(t *testing.T) {
 		f.write(t, "deleted.yaml", manifestOf("1", "orphan"))
 		f.write(t, "frozen.yaml", manifestOf("1", "frozen"))

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +19,7 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"skerry/internal/health"
 	"skerry/internal/helmjob"
 	"skerry/internal/log"
 	"skerry/internal/supervise"
@@ -63,6 +63,15 @@ type task struct {
 	failed  string
 	retryAt time.Time
 	backoff supervise.Backoff
+	alarm   *time.Timer
+}
+
+// wakeIn replaces any earlier request, or each pass would add to them.
+func (t *task) wakeIn(delay time.Duration, wake supervise.Trigger) {
+	if t.alarm != nil {
+		t.alarm.Stop()
+	}
+	t.alarm = time.AfterFunc(max(delay, time.Until(t.retryAt)), wake.Fire)
 }
 
 // New returns the controller.
@@ -113,7 +122,7 @@ func (c *controller) attend(ctx context.Context, t *task, namespace, name string
 		c.wake.Fire()
 	} else if addon.Settled(err) != nil {
 		log.Debugf("HelmChart %s/%s: %v", namespace, name, err)
-		time.AfterFunc(10*time.Second, c.wake.Fire)
+		t.wakeIn(10*time.Second, c.wake)
 	}
 }
 
@@ -138,14 +147,17 @@ func (c *controller) converge(ctx context.Context, t *task, namespace, name stri
 		return c.remove(ctx, t, &chart)
 	}
 	job, digest, err := c.jobFor(ctx, &chart, config.Spec)
+	if at := chart.Status.Namespace; err == nil && chart.Status.Revision > 0 && at != job.Namespace {
+		err = health.Problemf("set targetNamespace back, or delete the HelmChart and create it again", "the release is in %s, and moving it would delete its volumes", at)
+	}
 	if err = cmp.Or(invalid, err); err != nil {
-		time.AfterFunc(30*time.Second, c.wake.Fire) // files and ConfigMaps are not watched
+		t.wakeIn(30*time.Second, c.wake) // files and ConfigMaps are not watched
 		return c.report(ctx, &chart, chart.Status, "InvalidSpec", err)
 	}
 	status := chart.Status
 	if status.Digest != digest {
-		status.Digest, status.Failures = digest, 0
-	} else if ready := meta.FindStatusCondition(status.Conditions, "Ready"); ready != nil && status.Failures == 0 && ready.Reason != "Deploying" {
+		status.Digest, status.Failures, status.Deployed = digest, 0, false
+	} else if status.Deployed {
 		return c.report(ctx, &chart, status, "Deployed", nil)
 	}
 	aborted := status.Failures > 0 && status.Aborted
@@ -186,6 +198,7 @@ func (c *controller) deploy(ctx context.Context, t *task, chart *helmChart, stat
 		return c.report(ctx, chart, status, "DeployFailed", err)
 	}
 	log.Infof("Deployed HelmChart %s/%s as revision %d", chart.Namespace, chart.Name, result.Revision)
+	status.Deployed = true
 	status.Failures, status.Aborted, status.Revision, status.ChartVersion = 0, false, result.Revision, result.ChartVersion
 	return c.report(ctx, chart, status, "Deployed", nil)
 }
@@ -221,7 +234,7 @@ func (c *controller) try(ctx context.Context, t *task, digest string, job helmjo
 	if t.failed = ""; err != nil {
 		delay := t.backoff.Next()
 		t.failed, t.retryAt = digest, time.Now().Add(delay)
-		time.AfterFunc(delay, c.wake.Fire)
+		t.wakeIn(delay, c.wake)
 	}
 	return result, err
 }

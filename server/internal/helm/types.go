@@ -61,6 +61,8 @@ type chartStatus struct {
 	// Digest stands for all that the last job was given, and Failures counts the tries with it.
 	Digest   string `json:"digest,omitempty"`
 	Failures int    `json:"failures,omitempty"`
+	// Deployed is set once one of them has succeeded.
+	Deployed bool `json:"deployed,omitempty"`
 	// Aborted is set when the failure policy forbids another.
 	Aborted bool `json:"aborted,omitempty"`
 }
