@@ -90,6 +90,6 @@ func Visit(ctx context.Context, store Store, report func(error), use func(*Clien
 		client.Close()
 	}
 	stop()
-	<-ended
+	<-ended //nolint:errcheck // it was told to stop
 	return err
 }
