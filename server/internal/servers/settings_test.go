@@ -22,6 +22,7 @@ var otherThanDefault = map[string]string{
 	"cluster-domain": "other.local", "flannel-backend": "host-gw", "flannel-ipv6-masq": "true", "flannel-external-ip": "true",
 	"disable": "coredns", "disable-kube-proxy": "true", "egress-selector-mode": "disabled", "service-node-port-range": "20000-21000",
 	"offline-grace": "90m", "secrets-encryption": "false", "secrets-encryption-provider": "secretbox",
+	"disable-network-policy": "true", "disable-helm-controller": "true", "ingress-trusted-proxies": "192.0.2.0/24",
 }
 
 func shared(t *testing.T, args ...string) Settings {
