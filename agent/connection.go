@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -88,7 +89,8 @@ func (n *node) connect(ctx context.Context) (err error) {
 		return err
 	}
 	n.nodes = informers.NewSharedInformerFactoryWithOptions(n.client, 0, informers.WithTransform(trimNode)).Core().V1().Nodes()
-	n.documents = informers.NewSharedInformerFactoryWithOptions(n.client, 0, informers.WithNamespace(wire.SystemNamespace)).Core().V1().ConfigMaps()
+	n.documents = informers.NewSharedInformerFactoryWithOptions(n.client, 0, informers.WithNamespace(wire.SystemNamespace),
+		informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector = wire.DocumentLabel })).Core().V1().ConfigMaps()
 	n.nodesChanged = supervise.NewTrigger()
 	wake := func(any) {
 		n.pool.Wake()

@@ -71,7 +71,7 @@ func (o Options) controllersOrChild(web *http.Client) ([]supervise.Component, er
 	if !o.shared() || len(components) == 0 {
 		return components, err
 	}
-	child := &supervise.Child{Command: ControllersCommand, Input: o}
+	child := &supervise.Child{Command: ControllersCommand, Input: o, Stateless: true}
 	return []supervise.Component{{Name: ControllersCommand, After: []string{"apiserver"}, Run: child.Run, Check: func(ctx context.Context) (err error) {
 		for _, c := range components {
 			err = errors.Join(err, c.Check(ctx))

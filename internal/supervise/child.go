@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -40,6 +41,8 @@ type Child struct {
 	Output io.Writer
 	// Env, unless nil, replaces the environment.
 	Env []string
+	// Stateless has it killed with its parent, rather than left to stop in good order while it holds its ports.
+	Stateless bool
 	// Credential, if set, is the child's user, and Capabilities what it keeps of root's rights.
 	Credential   *syscall.Credential
 	Capabilities []uintptr
@@ -97,6 +100,12 @@ func (c *Child) RunOnce(ctx context.Context) error {
 	cmd.Args[0] = os.Args[0]
 	// In its own group, the child sees Ctrl-C only when its turn to stop comes.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: c.Credential, AmbientCaps: c.Capabilities}
+	if c.Stateless {
+		// The kernel goes by the thread that started it.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	}
 	cmd.Env, cmd.Stdout = c.Env, c.Output
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = stopTimeout - time.Second

@@ -164,7 +164,7 @@ func checkJoinRefusals(t *testing.T, j *joiner) {
 	j.isRefused(t, "has not joined a cluster")
 	j.isRefused(t, "is not the one that the token pins", "--token", "K10"+strings.Repeat("0", 64)+"::server:"+secretOf(token))
 	j.isRefused(t, `the node name "edge" is taken by another machine`, "--token", token, "--node-name", "edge")
-	j.isRefused(t, `the node name "server" is taken by the server`, "--token", token, "--node-name", "server")
+	j.isRefused(t, `the node name "server" is taken by a server`, "--token", token, "--node-name", "server")
 
 	for version, want := range map[string]string{"v1.999.0": "upgrade the server first", "v1.20.0": "upgrade the node"} {
 		other := newApplicant(t, j.c, j.host)

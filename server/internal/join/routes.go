@@ -138,7 +138,7 @@ func readRequest(body io.Reader) (request wire.NodeRequest, id identity, err err
 	if err := json.NewDecoder(io.LimitReader(body, wire.MaxMessageBytes)).Decode(&request); err != nil {
 		return request, id, err
 	}
-	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 || len(request.Name) > validation.LabelValueMaxLength || request.Name == wire.ServerName {
+	if len(validation.IsDNS1123Subdomain(request.Name)) > 0 || len(request.Name) > validation.LabelValueMaxLength {
 		return request, id, errors.New("the node's name is not valid")
 	}
 	if len(request.IPs) > maxNodeIPs || slices.ContainsFunc(request.IPs, func(ip netip.Addr) bool { return !ip.IsValid() || wire.IsTunnelAddress(ip) }) {

@@ -39,6 +39,9 @@ func run(ctx context.Context, s *config.Settings, role config.Role, assemble ass
 	}
 	began := time.Now()
 	release, err := claimHost(ctx, s, role)
+	if err != nil && supervise.Restarted() && !errors.Is(err, errAlreadyRunning) {
+		return self.Restart(ctx, err)
+	}
 	if err != nil {
 		return err
 	}
@@ -125,6 +128,8 @@ func captureUpstream(ctx context.Context, s *config.Settings) (context.Context, 
 	return ctx, upstream.CaptureLogs(s.Verbosity, fail)
 }
 
+var errAlreadyRunning = errors.New("Skerry is already running on this machine") //nolint:staticcheck // a name
+
 // claimHost refuses to start, before anything changes, where Skerry cannot work.
 func claimHost(ctx context.Context, s *config.Settings, role config.Role) (release func(), err error) {
 	if err := requireRoot(); err != nil {
@@ -132,7 +137,7 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 	}
 	hostLock, holder, err := datadir.LockHost()
 	if errors.Is(err, datadir.ErrLocked) {
-		return nil, health.Problemf("stop it first, or see `skerry status`", "Skerry is already running on this machine, as process %d", holder)
+		return nil, health.Problemf("stop it first, or see `skerry status`", "%w, as process %d", errAlreadyRunning, holder)
 	}
 	if err != nil {
 		return nil, err
