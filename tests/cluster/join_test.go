@@ -210,7 +210,8 @@ func checkImpostors(t *testing.T, j *joiner) {
 				_, _ = io.WriteString(w, impostor.ca)
 			})
 			j.isRefused(t, impostor.cause, "--token", j.c.Token(t), "--server", "https://127.0.0.1:7000")
-			if got := seen.text(); got != "GET "+wire.CARoute {
+			pin, _, _ := strings.Cut(strings.TrimPrefix(j.c.Token(t), "K10"), "::") // the hash of a public file
+			if got := seen.text(); got != "GET "+wire.CARoute+"?pin="+pin {
 				t.Errorf("the impostor was sent:\n%s", got)
 			}
 		})
