@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"skerry/internal/config"
 	"skerry/internal/health"
@@ -63,13 +62,7 @@ func Run(ctx context.Context, o Options, report func(error)) error {
 	if err := nl.Watch(ctx, wake.Fire); err != nil {
 		return err
 	}
-	if _, err := o.Nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { wake.Fire() },
-		UpdateFunc: func(any, any) { wake.Fire() },
-		DeleteFunc: func(any) { wake.Fire() },
-	}); err != nil {
-		return err
-	}
+	wake.Follow(o.Nodes.Informer())
 	n := &network{
 		Options:  o,
 		firewall: firewall.New(o.PacketFilter, firewall.Rules{PodCIDRs: o.Cluster.PodCIDRs, MasqueradeIPv6: o.Cluster.FlannelIPv6Masq, PodBridge: podBridge}),

@@ -64,7 +64,7 @@ func fits(files certs.Pair, caFile string, leaf certs.Leaf, now time.Time) bool 
 
 // Whole reports whether the kubelet can start with what is stored, however old.
 func (d Dir) Whole() bool {
-	_, serving := tls.LoadX509KeyPair(d.Serving().Cert(), d.Serving().Key())
+	_, serving := d.Serving().Load()
 	_, client := certs.ReadKey(d.Client().Key())
 	_, clientCA := cert.CertsFromFile(d.ClientCA())
 	return d.TrustedCAs() != nil && errors.Join(serving, client, clientCA) == nil
@@ -88,9 +88,9 @@ const trustFile = "trust.json"
 // Proof returns the certificate to show to servers. They go by its key, so one
 // that the node signs itself is enough to get a real one.
 func (d Dir) Proof(node string) (*tls.Certificate, error) {
-	stored, err := tls.LoadX509KeyPair(d.Client().Cert(), d.Client().Key())
+	stored, err := d.Client().Load()
 	if err == nil && stored.Leaf.Subject.CommonName == wire.NodeUser(node) {
-		return &stored, nil
+		return stored, nil
 	}
 	key, err := certs.EnsureKey(d.Client().Key())
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/internal/wire"
 )
@@ -44,7 +45,7 @@ func (c cluster) plan() []placement {
 	placements := make([]placement, len(c.services))
 	picky := slices.ContainsFunc(c.nodes, func(node *corev1.Node) bool { return node.Labels[enableLabel] == "true" })
 	for _, node := range c.nodes {
-		if picky && node.Labels[enableLabel] != "true" || hasLabel(node, corev1.LabelNodeExcludeBalancers) {
+		if picky && node.Labels[enableLabel] != "true" || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
 			continue
 		}
 		holders := map[Port]string{}
@@ -69,11 +70,6 @@ func (c cluster) plan() []placement {
 		}
 	}
 	return placements
-}
-
-func hasLabel(node *corev1.Node, key string) bool {
-	_, has := node.Labels[key]
-	return has
 }
 
 func answersOn(service *corev1.Service, node string) bool {
