@@ -116,6 +116,7 @@ func (n *node) connectionComponents() []supervise.Component {
 	return []supervise.Component{
 		{Name: "link", Run: n.link.Run, Optional: true, Routes: func(mux *http.ServeMux) {
 			mux.Handle("GET "+ConnectionRoute, report)
+			mux.Handle("GET "+trustedKeysRoute, localapi.Report(n.refreshKeys))
 			mux.Handle("POST "+certs.RenewRoute, localapi.Do(n.link.Recheck))
 		}},
 		{Name: "cache", Run: n.runHub},

@@ -14,7 +14,7 @@ kubernetes=$(version k8s.io/kubernetes)
 minor=${kubernetes#v1.}
 
 ldflags="-s -w
-	-X skerry/internal/version.release=$release
+	-X skerry/internal/version.stamp=skerry-release{$release}
 	-X skerry/internal/version.commit=$commit
 	-X skerry/internal/version.epoch=$epoch
 	-X github.com/containerd/containerd/v2/version.Version=$(version github.com/containerd/containerd/v2)"

@@ -13,6 +13,8 @@ import (
 	"skerry/internal/admin"
 	"skerry/internal/health"
 	"skerry/internal/localapi"
+	"skerry/internal/paths"
+	"skerry/internal/signing"
 	"skerry/internal/supervise"
 	"skerry/internal/version"
 	"skerry/internal/wire"
@@ -78,8 +80,17 @@ func (c *control) clusterInfo() wire.ClusterInfo {
 	ring := c.keys.Ring()
 	return wire.ClusterInfo{
 		Settings: c.Cluster, GossipKey: ring.GossipKey, Servers: slices.Concat(c.servers.Self.Addresses, c.otherAddresses()),
-		Trust: c.authority.Trust().Digest, Lineage: *c.lineage.Load(), Epoch: c.epoch,
+		Trust: c.authority.Trust().Digest, Lineage: *c.lineage.Load(), Epoch: c.epoch, TrustedKeys: trustedKeys(),
 	}
+}
+
+// trustedKeys leaves a bad file for the commands that use keys to report.
+func trustedKeys() (texts []string) {
+	keys, _ := signing.InFolder(paths.TrustedKeys)
+	for _, key := range keys {
+		texts = append(texts, string(key.PEM()))
+	}
+	return texts
 }
 
 // membership keeps the server on the list of servers, and its keys the cluster's.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"crypto/tls"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -36,6 +37,7 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 	gate = join.New(join.Options{
 		Client: c.api, Authority: c.authority, Tokens: store, Tunnels: c.tunnels,
 		Cluster: c.clusterInfo, Servers: c.servers, Offer: c.offer, Kubernetes: version.Get().Kubernetes,
+		Routes: slices.Concat(c.installRoutes(), c.imageRoutes()),
 	})
 	objects := builtin.New(c.api, c.Cluster, c.Node.Name)
 	extender := grace.New(c.api, c.Node.OfflineGrace)

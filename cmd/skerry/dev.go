@@ -10,6 +10,7 @@ import (
 
 	"skerry/internal/dev"
 	"skerry/internal/health"
+	"skerry/internal/progress"
 )
 
 func devCommand() *cobra.Command {
@@ -44,11 +45,11 @@ func devName(cmd *cobra.Command) string { return cmd.Flag("name").Value.String()
 // withDevCluster calls f with the cluster that --name names, and then clears
 // the line of progress.
 func withDevCluster[T any](cmd *cobra.Command, f func(*dev.Cluster) (T, error)) (result T, err error) {
-	cluster, err := dev.Named(devName(cmd), dev.ShowProgress)
+	cluster, err := dev.Named(devName(cmd), progress.Show)
 	if err != nil {
 		return result, err
 	}
-	defer dev.ShowProgress("")
+	defer progress.Show("")
 	return f(cluster)
 }
 

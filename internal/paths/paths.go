@@ -8,6 +8,7 @@ const (
 	ConfigFile     = "/etc/skerry/config.yaml"
 	Kubeconfig     = "/etc/skerry/kubeconfig"
 	RegistriesFile = "/etc/skerry/registries.yaml"
+	TrustedKeys    = "/etc/skerry/trusted-keys.d"
 )
 
 // State that must not outlive a boot.
@@ -45,6 +46,9 @@ func (d Data) Join(elem ...string) string {
 
 // Payload holds the unpacked helper programs, one folder per content hash.
 func (d Data) Payload() string { return d.Join("payload") }
+
+// Depot holds what bundles and upgrades brought.
+func (d Data) Depot() string { return d.Join("depot") }
 
 // Server holds the control role's own state.
 func (d Data) Server() string { return d.Join("server") }

@@ -2,18 +2,36 @@
 package version
 
 import (
+	"cmp"
 	"runtime"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"time"
 )
 
 // Stamped by scripts/build.sh.
 var (
-	release = "v0.0.0-dev"
-	commit  = "unknown"
-	epoch   = "0"
+	// stamp is the release between StampOpen and StampClose.
+	stamp  string
+	commit = "unknown"
+	epoch  = "0"
+	// releaseKey is the public key that signs releases, as base64 of its DER.
+	releaseKey  string
+	downloadURL string
 )
+
+// These let the release be read from a binary that this machine cannot run.
+const (
+	StampOpen  = "skerry-release{"
+	StampClose = "}"
+)
+
+// ReleaseKey is empty in a build that is no release.
+func ReleaseKey() string { return releaseKey }
+
+// DownloadURL is the folder that has a folder for each release, if the build names one.
+func DownloadURL() string { return downloadURL }
 
 // Info describes the build.
 type Info struct {
@@ -29,7 +47,7 @@ type Info struct {
 // Get describes the running build.
 func Get() Info {
 	return Info{
-		Version:    release,
+		Version:    cmp.Or(strings.TrimSuffix(strings.TrimPrefix(stamp, StampOpen), StampClose), "v0.0.0-dev"),
 		Commit:     commit,
 		BuildTime:  BuildTime(),
 		Kubernetes: module("k8s.io/kubernetes"),

@@ -27,6 +27,10 @@ const (
 	ServerRoute = "/skerry/v1/server"
 	// ForwardRoute upgrades another server's connection to a tunnel into that of ?node=.
 	ForwardRoute = "/skerry/v1/forward"
+	// DepotRoute answers nodes and servers with the catalog of the server's depot.
+	DepotRoute = "/skerry/v1/depot"
+	// BlobRoute, followed by a digest, serves them a blob of it, in ranges too.
+	BlobRoute = DepotRoute + "/blobs/"
 )
 
 // Both sides name the protocol that they speak, and a node its Kubernetes version.
@@ -51,6 +55,8 @@ type ClusterInfo struct {
 	Servers []string `json:"servers"`
 	// Trust is the Digest of the CAs that the node should have.
 	Trust string `json:"trust"`
+	// TrustedKeys, in PEM, may sign the bundles and releases that nodes accept.
+	TrustedKeys []string `json:"trustedKeys,omitempty"`
 	// Lineage is new each time that the cluster is restored from a snapshot.
 	Lineage string `json:"lineage,omitempty"`
 	// Epoch is new at each start of the control process. Before it the datastore

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"skerry/internal/version"
 	"skerry/internal/wire"
 )
 
@@ -19,24 +20,44 @@ type Session struct {
 	epoch     string
 	ctx       context.Context
 	transport *http2.Transport
+	// bulk carries downloads, each on a connection of its own.
+	bulk *http.Transport
 }
 
 // newSession carries API requests on a connection apart from the tunnel's, so
 // that a bulk of logs delays no heartbeat.
 func newSession(ctx context.Context, by route, epoch string, config *tls.Config) *Session {
-	return &Session{route: by, epoch: epoch, ctx: ctx, transport: &http2.Transport{
-		// Heartbeats keep the connection busier than this.
-		ReadIdleTimeout: 15 * time.Second,
-		PingTimeout:     10 * time.Second,
-		DialTLSContext: func(context.Context, string, string, *tls.Config) (net.Conn, error) {
-			conn, err := by.dialTLS(ctx, config, http2.NextProtoTLS)
-			if err != nil {
-				return nil, err
-			}
-			context.AfterFunc(ctx, func() { conn.NetConn().Close() })
-			return conn, nil
+	dial := func(protocol string) (net.Conn, error) {
+		conn, err := by.dialTLS(ctx, config, protocol)
+		if err != nil {
+			return nil, err
+		}
+		return sessionConn{conn, context.AfterFunc(ctx, func() { conn.NetConn().Close() })}, nil
+	}
+	return &Session{
+		route: by, epoch: epoch, ctx: ctx,
+		transport: &http2.Transport{
+			// Heartbeats keep the connection busier than this.
+			ReadIdleTimeout: 15 * time.Second,
+			PingTimeout:     10 * time.Second,
+			DialTLSContext:  func(context.Context, string, string, *tls.Config) (net.Conn, error) { return dial(http2.NextProtoTLS) },
 		},
-	}}
+		bulk: &http.Transport{
+			IdleConnTimeout: 10 * time.Second,
+			DialTLSContext:  func(context.Context, string, string) (net.Conn, error) { return dial("http/1.1") },
+		},
+	}
+}
+
+// sessionConn is a connection that ends with its session.
+type sessionConn struct {
+	*tls.Conn
+	forget func() bool
+}
+
+func (c sessionConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
 }
 
 // Done is closed when the session has ended.
@@ -47,7 +68,24 @@ func (s *Session) Epoch() string { return s.epoch }
 
 // RoundTrip sends an API request as the node.
 func (s *Session) RoundTrip(req *http.Request) (*http.Response, error) {
+	return s.transport.RoundTrip(toServer(req))
+}
+
+func toServer(req *http.Request) *http.Request {
 	req = req.Clone(req.Context())
 	req.URL.Scheme, req.URL.Host, req.Host, req.RequestURI = "https", wire.ServerName, "", ""
-	return s.transport.RoundTrip(req)
+	return req
+}
+
+// RoundTrip sends the node's server a request for one of Skerry's own routes,
+// as soon as there is a session. However long the answer, it delays no heartbeat.
+func (l *Link) RoundTrip(req *http.Request) (*http.Response, error) {
+	session, err := l.Await(req.Context())
+	if err != nil {
+		return nil, err
+	}
+	req = toServer(req)
+	req.Header.Set(wire.ProtocolHeader, wire.Protocol)
+	req.Header.Set(wire.KubernetesHeader, version.Get().Kubernetes)
+	return session.bulk.RoundTrip(req)
 }

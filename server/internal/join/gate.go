@@ -42,7 +42,29 @@ type Options struct {
 	Offer func(ctx context.Context, name string) (servers.Offer, error)
 	// Kubernetes is the server's version.
 	Kubernetes string
+	// Routes are further ones under /skerry/.
+	Routes []Route
 }
+
+// Route is one that another package serves behind the Gate.
+type Route struct {
+	// Pattern is as for http.ServeMux.
+	Pattern string
+	Handler http.Handler
+	For     Audience
+}
+
+// Audience is who may use a Route.
+type Audience int
+
+// Each audience includes those before it.
+const (
+	// Members are servers, and nodes that have joined.
+	Members Audience = iota
+	// TokenHolders show a token that would let them join.
+	TokenHolders
+	Anyone
+)
 
 // Gate admits nodes.
 type Gate struct {

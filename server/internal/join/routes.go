@@ -51,7 +51,32 @@ func (g *Gate) routes() http.Handler {
 	handle("GET "+wire.TunnelRoute, g.serveTunnel)
 	handle("GET "+wire.ServerRoute, g.serveOffer)
 	handle("GET "+wire.ForwardRoute, g.serveForward)
+	for _, route := range g.Routes {
+		mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
+			if err := g.authorize(r, route.For); err != nil {
+				refuse(w, err)
+				return
+			}
+			route.Handler.ServeHTTP(w, r)
+		})
+	}
 	return mux
+}
+
+func (g *Gate) authorize(r *http.Request, audience Audience) error {
+	if audience == Anyone || g.fromServer(r) {
+		return nil
+	}
+	if id, claimed := claim(r); claimed {
+		return g.admit(r, id)
+	}
+	if audience != TokenHolders || secretOf(r) == "" {
+		return wire.Refusef(wire.BadToken, "join the cluster first", "the request has no credentials that this route accepts")
+	}
+	if err := g.closed(); err != nil {
+		return err
+	}
+	return g.verifyToken(r.Context(), r, secretOf(r))
 }
 
 func (g *Gate) serveJoin(w http.ResponseWriter, r *http.Request) error {
@@ -103,6 +128,13 @@ func secretOf(r *http.Request) string {
 }
 
 func (g *Gate) checkToken(ctx context.Context, r *http.Request, secret string) error {
+	if err := g.verifyToken(ctx, r, secret); err != nil {
+		return err
+	}
+	return wire.CheckVersions(g.Kubernetes, r.Header.Get(wire.KubernetesHeader))
+}
+
+func (g *Gate) verifyToken(ctx context.Context, r *http.Request, secret string) error {
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
 	ok, err := g.accepts(ctx, from.Addr(), secret)
 	if err != nil {
@@ -112,7 +144,7 @@ func (g *Gate) checkToken(ctx context.Context, r *http.Request, secret string) e
 		return wire.Refusef(wire.BadToken, "copy server/token from the server's data directory, or run `skerry token create` there",
 			"the server does not accept the token: it is wrong, expired or deleted")
 	}
-	return wire.CheckVersions(g.Kubernetes, r.Header.Get(wire.KubernetesHeader))
+	return nil
 }
 
 // accepts lets a right random token pass the queue of its source's guesses,

@@ -36,10 +36,15 @@ func (g *Gate) serveOffer(w http.ResponseWriter, r *http.Request) error {
 	return json.NewEncoder(w).Encode(offer)
 }
 
-// serveForward admits only those who may reach any node through the API anyway.
+// fromServer also holds for the admin, who may reach any node through the API anyway.
+func (g *Gate) fromServer(r *http.Request) bool {
+	return r.TLS != nil && len(r.TLS.PeerCertificates) > 0 &&
+		slices.Contains(r.TLS.PeerCertificates[0].Subject.Organization, user.SystemPrivilegedGroup) &&
+		g.Authority.Valid(pki.ClientCA, r.TLS.PeerCertificates[0])
+}
+
 func (g *Gate) serveForward(w http.ResponseWriter, r *http.Request) error {
-	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || !g.Authority.Valid(pki.ClientCA, r.TLS.PeerCertificates[0]) ||
-		!slices.Contains(r.TLS.PeerCertificates[0].Subject.Organization, user.SystemPrivilegedGroup) {
+	if !g.fromServer(r) {
 		return wire.Refusef(wire.BadToken, "none: this route is for servers", "the request has no server's certificate")
 	}
 	g.Tunnels.Lend(w, r)

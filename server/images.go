@@ -1,0 +1,5 @@
+package server
+
+import "skerry/server/internal/join"
+
+func (c *control) imageRoutes() []join.Route { return nil }
