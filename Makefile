@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons lint bench notices clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-vm lint bench notices clean
 
 build:
 	@scripts/deps.sh build
@@ -17,7 +17,7 @@ test: test-unit test-cluster
 
 test-unit: build
 	@scripts/deps.sh test
-	$(GO) test $$($(GO) list ./... | grep -v /tests/cluster)
+	$(GO) test $$($(GO) list ./... | grep -v -e /tests/cluster -e /tests/vm)
 
 test-cluster: build bin/workload
 	@scripts/deps.sh test
@@ -28,10 +28,14 @@ test-links: TESTS = Links
 test-control: TESTS = Control
 test-robustness: TESTS = Robustness
 test-addons: TESTS = Addon
-test-links test-control test-robustness test-addons:
-	$(if $(filter test-control,$@),@scripts/seaweedfs.sh && scripts/datastores.sh)
-	$(if $(filter test-addons,$@),@scripts/helm.sh)
+test-airgap: TESTS = Airgap
+test-links test-control test-robustness test-addons test-airgap:
+	$(if $(filter test-control,$@),@scripts/conda.sh seaweedfs weed seaweedfs && scripts/datastores.sh)
+	$(if $(filter test-addons,$@),@scripts/conda.sh helm helm kubernetes-helm)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
+
+test-vm: build
+	@scripts/vm.sh
 
 .PHONY: bin/workload
 bin/workload:

@@ -49,6 +49,9 @@ need_group() {
 		need iptables command -v iptables
 		need crun command -v crun
 		need busybox-static static_busybox
+		need curl command -v curl
+		need openssl command -v openssl
+		need xz-utils command -v xz
 		;;
 	lint)
 		need shellcheck command -v shellcheck

@@ -6,23 +6,10 @@ cd "$(dirname "$0")/.."
 . scripts/goenv.sh
 
 stock=$PWD/.cache/stock
-packages='kubernetes-server kubernetes-node etcd'
-
-if [ ! -x "$stock/bin/kube-apiserver" ]; then
-	if ! command -v micromamba >/dev/null; then
-		cat >&2 <<EOF
-The benchmark needs stock Kubernetes, and micromamba is not here to install it.
-Install micromamba and try again, or use conda:
-  conda create -p '$stock' -c conda-forge $packages
-EOF
-		exit 1
-	fi
-	# shellcheck disable=SC2086 # one word for each package
-	micromamba create --yes --quiet --prefix "$stock" --channel conda-forge $packages
-fi
+scripts/conda.sh stock kube-apiserver kubernetes-server kubernetes-node etcd
 
 # The ingress's baseline.
-[ -x .cache/traefik/bin/traefik ] || micromamba create --yes --quiet --prefix "$PWD/.cache/traefik" --channel conda-forge traefik
+scripts/conda.sh traefik traefik traefik
 
 # The full containerd needs modules that Skerry does not. They are added to a
 # copy of go.mod, which still shares the build cache.
