@@ -17,6 +17,7 @@ import (
 	"skerry/internal/version"
 	"skerry/internal/wire"
 	"skerry/server/internal/builtin"
+	"skerry/server/internal/depots"
 	"skerry/server/internal/egress"
 	"skerry/server/internal/grace"
 	"skerry/server/internal/join"
@@ -34,10 +35,11 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.tls().Pair(clientSkerry).Load() },
 	}}}
 	router := &egress.Router{Tunnels: c.tunnels, BySubnet: c.Cluster.FlannelBackend != "none"}
+	copier := c.depotCopier()
 	gate = join.New(join.Options{
 		Client: c.api, Authority: c.authority, Tokens: store, Tunnels: c.tunnels,
 		Cluster: c.clusterInfo, Servers: c.servers, Offer: c.offer, Kubernetes: version.Get().Kubernetes,
-		Routes: slices.Concat(c.installRoutes(), c.imageRoutes()),
+		Routes: slices.Concat(depots.Routes(c.depot()), c.installRoutes(), c.imageRoutes()),
 	})
 	objects := builtin.New(c.api, c.Cluster, c.Node.Name)
 	extender := grace.New(c.api, c.Node.OfflineGrace)
@@ -65,7 +67,8 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 		{Name: "offline grace", Quiet: true, After: []string{"apiserver"}, Run: extender.Run},
 	}
 	if c.shared() {
-		components = append(components, supervise.Component{Name: "servers", Quiet: true, After: []string{"apiserver"}, Run: departures.Run})
+		components = append(components, supervise.Component{Name: "servers", Quiet: true, After: []string{"apiserver"}, Run: departures.Run},
+			supervise.Component{Name: "bundles", Quiet: true, After: []string{"apiserver"}, Run: copier.Run})
 	}
 	if c.Server.DisableAgent {
 		// With no node here to do it, tell the agents where this server is.

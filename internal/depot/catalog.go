@@ -75,6 +75,13 @@ func (c Catalog) Find(kind Kind, name string) (Entry, bool) {
 	return c[i], true
 }
 
+// Needs reports whether an entry has the blob.
+func (c Catalog) Needs(blob digest.Digest) bool {
+	return slices.ContainsFunc(c, func(e Entry) bool {
+		return slices.ContainsFunc(e.Blobs, func(b Blob) bool { return b.Digest == blob })
+	})
+}
+
 // Binaries returns the binaries that are listed.
 func (c Catalog) Binaries() (all []release.Binary) {
 	for _, e := range c.Of(Binary) {

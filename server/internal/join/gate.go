@@ -180,6 +180,14 @@ func claim(r *http.Request) (id identity, claimed bool) {
 	return id, claimed
 }
 
+// NodeOf names the node that called a Route for Members. It is empty for a server.
+func NodeOf(r *http.Request) string {
+	if id, claimed := claim(r); claimed {
+		return id.node
+	}
+	return ""
+}
+
 // admit goes by the key alone, so that a node whose certificate has expired
 // can still renew it.
 func (g *Gate) admit(r *http.Request, id identity) error {

@@ -1,0 +1,41 @@
+package download
+
+import (
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// Unlike Content-Encoding, this leaves ranges counting the file's own bytes.
+const (
+	codingHeader = "Skerry-Coding"
+	coding       = "zstd"
+	window       = 1 << 20
+)
+
+// Serve answers a request for content, in ranges too, and compressed if Open asked for that.
+func Serve(w http.ResponseWriter, r *http.Request, content io.ReadSeeker) {
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if r.Header.Get(codingHeader) == coding {
+		// The options are valid.
+		encoder, _ := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true))
+		defer encoder.Close()
+		w.Header().Set(codingHeader, coding)
+		w = compressing{w, encoder}
+	}
+	http.ServeContent(w, r, "", time.Time{}, content)
+}
+
+type compressing struct {
+	http.ResponseWriter
+	encoder io.Writer
+}
+
+func (c compressing) WriteHeader(status int) {
+	c.Header().Del("Content-Length")
+	c.ResponseWriter.WriteHeader(status)
+}
+
+func (c compressing) Write(p []byte) (int, error) { return c.encoder.Write(p) }
