@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-vm lint bench notices clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-vm release release-check lint bench notices clean
 
 build:
 	@scripts/deps.sh build
@@ -41,6 +41,12 @@ test-vm: build
 bin/workload:
 	$(GO) build -ldflags '-s -w' -o $@ ./tests/workload
 
+release:
+	@scripts/release.sh
+
+release-check: release
+	@scripts/release-check.sh
+
 lint: build
 	@scripts/lint.sh
 
@@ -54,4 +60,4 @@ notices:
 	@scripts/notices.sh
 
 clean:
-	rm -rf bin .cache embed/payload/files/*
+	rm -rf bin dist .cache embed/payload/files/*

@@ -1,15 +1,13 @@
 #!/bin/sh
-# Links bin/skerry, stamped with its own and upstream's versions.
+# Links bin/skerry, stamped with its own and upstream's versions. Given an
+# architecture, it links .cache/release/ARCH/skerry with that one's payload instead.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/goenv.sh
+. scripts/stamps.sh
 
 version() { go list -m -f '{{.Version}}' "$1"; }
 
-release=${SKERRY_VERSION:-$(git describe --tags --match 'v[0-9]*' 2>/dev/null || echo v0.0.0-dev)}
-commit=$(git rev-parse HEAD 2>/dev/null || echo unknown)
-# The commit's time keeps the build reproducible.
-epoch=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 kubernetes=$(version k8s.io/kubernetes)
 minor=${kubernetes#v1.}
 
@@ -17,6 +15,8 @@ ldflags="-s -w
 	-X skerry/internal/version.stamp=skerry-release{$release}
 	-X skerry/internal/version.commit=$commit
 	-X skerry/internal/version.epoch=$epoch
+	-X skerry/internal/version.releaseKey=${SKERRY_RELEASE_PUBLIC_KEY:-}
+	-X skerry/internal/version.downloadURL=$download_url
 	-X github.com/containerd/containerd/v2/version.Version=$(version github.com/containerd/containerd/v2)"
 for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
 	ldflags="$ldflags
@@ -26,5 +26,22 @@ for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
 	-X $package.buildDate=$(date -u -d "@$epoch" +%Y-%m-%dT%H:%M:%SZ)"
 done
 
-echo "Building bin/skerry (the first build compiles Kubernetes and takes some minutes)"
-go build -ldflags "$ldflags" -o bin/skerry ./cmd/skerry
+if [ $# -eq 0 ]; then
+	echo "Building bin/skerry (the first build compiles Kubernetes and takes some minutes)"
+	exec go build -ldflags "$ldflags" -o bin/skerry ./cmd/skerry
+fi
+
+. scripts/arch.sh
+use_arch "$1"
+
+# The overlay shows Go this architecture's payload in place of the machine's own.
+for file in embed/payload/files/* "$work"/files/*; do
+	[ ! -f "$file" ] || basename "$file"
+done | sort -u | while read -r name; do
+	ours=.cache/release/$1/files/$name
+	[ -f "$ours" ] || ours=
+	printf '"embed/payload/files/%s": "%s"\n' "$name" "$ours"
+done | paste -s -d , | sed 's/.*/{"Replace": {&}}/' >"$work/overlay.json"
+
+echo "Building Skerry for $1 (the first build compiles Kubernetes and takes some minutes)"
+go build -overlay "$work/overlay.json" -ldflags "$ldflags" -o "$work/skerry" ./cmd/skerry

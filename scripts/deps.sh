@@ -1,11 +1,14 @@
 #!/bin/sh
 # Installs the system packages that are missing for the named groups: build, run,
-# test and lint. It prints nothing when there is nothing to do.
+# test, lint, release, release-check, and an architecture for its C compiler. It
+# prints nothing when there is nothing to do.
 set -eu
+# shellcheck source=scripts/arch.sh
+. "$(dirname "$0")/arch.sh"
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
 usage() {
-	echo "usage: $0 build|run|test|lint..." >&2
+	echo "usage: $0 build|run|test|lint|release|release-check|amd64|arm64|armv7..." >&2
 	exit 2
 }
 
@@ -21,7 +24,7 @@ need() {
 }
 
 # Given a library that it cannot find, gcc prints the bare name.
-static_library() { [ -f "$(gcc -print-file-name="$1")" ]; }
+static_library() { [ -f "$("${2:-gcc}" -print-file-name="$1")" ]; }
 
 static_busybox() { command -v busybox && ! ldd "$(command -v busybox)"; }
 
@@ -55,6 +58,23 @@ need_group() {
 		;;
 	lint)
 		need shellcheck command -v shellcheck
+		;;
+	release)
+		need_group build
+		need xz-utils command -v xz
+		;;
+	release-check)
+		need openssl command -v openssl
+		need rpm command -v rpm
+		need cpio command -v cpio
+		need qemu-user-static command -v qemu-aarch64-static
+		;;
+	amd64 | arm64 | armv7)
+		use_arch "$1"
+		# The machine's own compiler is in the build group.
+		[ "$debian_arch" != "$(dpkg --print-architecture 2>/dev/null)" ] || return 0
+		need "gcc-$(echo "$triplet" | tr _ -)" command -v "$CC"
+		need "libc6-dev-$debian_arch-cross" static_library libc.a "$CC"
 		;;
 	*) usage ;;
 	esac

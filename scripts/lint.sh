@@ -20,7 +20,7 @@ fi
 each() {
 	pattern=$1
 	shift
-	find . \( -path ./.git -o -path ./.cache -o -path ./bin \) -prune -o -type f -name "$pattern" -exec "$@" {} +
+	find . \( -path ./.git -o -path ./.cache -o -path ./bin -o -path ./dist \) -prune -o -type f -name "$pattern" -exec "$@" {} +
 }
 
 formatting() {
@@ -44,6 +44,7 @@ step() {
 step gofmt formatting
 step shellcheck each '*.sh' shellcheck -x .ci/run
 step notices scripts/notices.sh --check
+step 32-bit go run ./scripts/portable ./cmd/... ./tests/workload
 step vet go vet ./...
 step golangci-lint "$golangci" run ./...
 

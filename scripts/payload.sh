@@ -1,12 +1,28 @@
 #!/bin/sh
 # Builds the helper programs from source into .cache/payload, and compresses
-# them into embed/payload/files, from where the binary embeds them.
+# them into embed/payload/files, from where the binary embeds them. Given an
+# architecture, it builds a release's payload in .cache/release/ARCH instead.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/goenv.sh
 
 built=.cache/payload
 packed=embed/payload/files
+level=12
+if [ $# -gt 0 ]; then
+	. scripts/arch.sh
+	use_arch "$1"
+	scripts/seccomp.sh "$1"
+	[ -n "${SKERRY_QUICK:-}" ] || level=19
+	built=$work/payload
+	packed=$work/files-$level
+	mkdir -p "$packed"
+	ln -sfn "files-$level" "$work/files"
+	# Not through pkg-config, whose answer Go would cache for other checkouts too.
+	export PKG_CONFIG=true CGO_CFLAGS="-O2 '-I$work/seccomp/usr/include'" \
+		CGO_LDFLAGS="'-L$work/seccomp/usr/lib/$triplet' -lseccomp"
+fi
+
 plugins=github.com/containernetworking/plugins/plugins
 containerd=github.com/containerd/containerd/v2
 runc=github.com/opencontainers/runc
@@ -20,9 +36,10 @@ go build -o "$built/" -ldflags "-s -w
 	$containerd/cmd/containerd-shim-runc-v2 sigs.k8s.io/cri-tools/cmd/crictl \
 	$plugins/main/bridge $plugins/meta/portmap ./cmd/skerry-ipam
 
-# runc needs C to enter namespaces and to use libseccomp.
+# runc needs C to enter namespaces and to use libseccomp. Its build ID would
+# depend on the folder that the library is in.
 CGO_ENABLED=1 go build -o "$built/" -tags seccomp,netgo,osusergo,urfave_cli_no_docs,runc_nocriu \
-	-ldflags '-s -w -linkmode external -extldflags -static' $runc
+	-ldflags '-s -w -buildid= -linkmode external -extldflags -static' $runc
 
 # Upstream's own pause program: in C, it costs a pod some 40 KiB.
 go mod download k8s.io/kubernetes
@@ -41,7 +58,7 @@ set -- bridge containerd-shim-runc-v2 crictl pause portmap runc skerry-ipam
 (cd "$built" && sha256sum "$@") >"$built.sums"
 if ! cmp -s "$built.sums" "$packed/SHA256SUMS"; then
 	rm -f "$packed"/*
-	(cd "$built" && zstd -q -12 -T0 --output-dir-flat "$OLDPWD/$packed" "$@")
+	for program; do zstd -q "-$level" -T0 -o "$packed/$program.zst" "$built/$program"; done
 	cp "$built.sums" "$packed/SHA256SUMS"
 fi
-zstd -q -f -12 -o "$packed/gateway-api.yaml.zst" "$built/gateway-api.yaml"
+zstd -q -f "-$level" -o "$packed/gateway-api.yaml.zst" "$built/gateway-api.yaml"
