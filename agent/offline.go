@@ -62,6 +62,7 @@ func (n *node) openHub() error {
 	}
 	n.runtime.memory = n.hub
 	n.runtime.offline = func() bool { return !n.link.Status().Connected }
+	n.runtime.depots = n.depots()
 	view := onsite.View{Node: n.Node.Name, Pods: n.hub.Pods, Table: kubelet.PodTable, Runtime: n.runtime.endpoint()}
 	return errors.Join(hub.Listen(kubeconfigFile, n.hub), hub.Listen(paths.LocalKubeconfig, view.Handler()))
 }

@@ -2,8 +2,10 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -20,13 +22,15 @@ const (
 // from the image that it last got while no registry is in reach. A registry's
 // refusal still fails, and so does a pod that never pulled here.
 func (r *runtime) pull(ctx context.Context, request *runtimeapi.PullImageRequest) (imageID string, err error) {
-	select {
-	case <-r.haveStore:
-	case <-ctx.Done():
-		return "", ctx.Err()
+	if err := r.awaitStore(ctx); err != nil {
+		return "", err
 	}
 	name, pod := request.GetImage().GetImage(), types.UID(request.GetSandboxConfig().GetMetadata().GetUid())
 	if last := r.memory.RecordedImage(pod, name); last != "" && r.store.Has(ctx, last) {
+		if imageID, err = r.store.PullFromDepot(ctx, name); err == nil {
+			r.memory.RecordImage(pod, name, imageID)
+			return imageID, nil
+		}
 		wait := registryWait
 		if r.offline() {
 			wait = registryWaitOffline
@@ -40,4 +44,38 @@ func (r *runtime) pull(ctx context.Context, request *runtimeapi.PullImageRequest
 		r.memory.RecordImage(pod, name, imageID)
 	}
 	return imageID, err
+}
+
+// refresh gives a new pod the images that a bundle has replaced, which the
+// kubelet would not ask for. If they cannot be had, it gets those that are here.
+func (r *runtime) refresh(ctx context.Context, uid string) error {
+	if r.memory == nil {
+		return nil
+	}
+	if err := r.awaitStore(ctx); err != nil {
+		return err
+	}
+	for _, pod := range r.memory.Pods() {
+		if string(pod.UID) != uid {
+			continue
+		}
+		for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			if c.ImagePullPolicy == corev1.PullAlways {
+				continue
+			}
+			if err := r.store.Refresh(ctx, c.Image, c.ImagePullPolicy == corev1.PullNever); err != nil && ctx.Err() == nil {
+				log.Warnf("Pod %s/%s does not get its image from the bundle: %v", pod.Namespace, pod.Name, err)
+			}
+		}
+	}
+	return ctx.Err() // the kubelet tries again, and a long download goes on
+}
+
+func (r *runtime) awaitStore(ctx context.Context) error {
+	select {
+	case <-r.haveStore:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

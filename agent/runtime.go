@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"google.golang.org/grpc"
@@ -48,6 +49,7 @@ type runtime struct {
 	// These are nil when no kubelet runs.
 	memory  *hub.Hub
 	offline func() bool
+	depots  []images.Depot
 	admit   func(ctx context.Context, pod string, ips []netip.Addr) error
 }
 
@@ -134,7 +136,7 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
 		return err
 	}
-	interceptor := cri.Interceptor{Pull: r.pull, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Commit: func() {
+	interceptor := cri.Interceptor{Pull: r.pull, Refresh: r.refresh, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Commit: func() {
 		if r.memory != nil {
 			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
 		}
@@ -157,7 +159,7 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 	defer daemon.Close()
 	r.store = images.New(images.Options{
 		Client: daemon, CRI: runtimeapi.NewImageServiceClient(daemon.Conn().(*grpc.ClientConn)),
-		Snapshotter: r.Node.Snapshotter, Registries: mirrors,
+		Snapshotter: r.Node.Snapshotter, Registries: mirrors, Depots: r.depots,
 	})
 	close(r.haveStore)
 	if r.Node.PauseImage == "" {
@@ -165,6 +167,13 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 			return err
 		}
 	}
+	go func() {
+		for supervise.Sleep(ctx, time.Hour) {
+			if err := r.store.UnpinUnlisted(ctx); err != nil {
+				log.Debugf("Unpinning images: %v", err)
+			}
+		}
+	}()
 	return r.store.Watch(ctx, r.DataDir.Images(), func(err error) { report(health.Warning(err)) })
 }
 

@@ -1,5 +1,15 @@
 package server
 
-import "skerry/server/internal/join"
+import (
+	"skerry/internal/supply"
+	"skerry/server/internal/join"
+)
 
-func (c *control) imageRoutes() []join.Route { return nil }
+// depotUploads is how many blobs a server sends from its depot at a time.
+const depotUploads = 16
+
+func (c *control) imageRoutes() []join.Route {
+	return []join.Route{
+		{Pattern: "GET " + supply.Route, Handler: supply.Handler(supply.Depot(c.DataDir.Depot()), depotUploads), For: join.Members},
+	}
+}

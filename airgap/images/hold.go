@@ -13,21 +13,26 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// A holder is a reason to keep images pinned: a file, or being the pause
-// image. It is the key of a label on each of their references, whose value is
+// A holder is a reason to keep images pinned: a file, a depot, or being the
+// pause image. It is the key of a label on each of their references, whose value is
 // a claim. So the record shares containerd's fate and cannot go out of step.
 type holder string
 
 const (
 	holderPrefix        = "skerry.internal/held-by-"
 	filePrefix          = holderPrefix + "file-"
+	depotPrefix         = holderPrefix + "depot-"
 	pauseHolder  holder = holderPrefix + "pause"
 )
 
-// fileHolder hashes the name because labels must be valid UTF-8.
-func fileHolder(name string) holder {
+func fileHolder(file string) holder { return namedHolder(filePrefix, file) }
+
+func depotHolder(image string) holder { return namedHolder(depotPrefix, image) }
+
+// namedHolder hashes the name because labels must be valid UTF-8.
+func namedHolder(prefix, name string) holder {
 	sum := sha256.Sum256([]byte(name))
-	return holder(fmt.Sprintf("%s%x", filePrefix, sum[:8]))
+	return holder(fmt.Sprintf("%s%x", prefix, sum[:8]))
 }
 
 const claimVersion = 1

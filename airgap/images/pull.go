@@ -37,6 +37,9 @@ func parsePull(ref string, auth *runtimeapi.AuthConfig) (name reference.Named, l
 }
 
 func (s *Store) pull(ctx context.Context, name reference.Named, login registries.Login) (img image, err error) {
+	if img, err = s.pullFromDepot(ctx, name, false); !errors.Is(err, errNotListed) {
+		return img, err
+	}
 	// One lease for all sources lets the next go on where the last broke off.
 	err = s.withLease(ctx, func(ctx context.Context) error {
 		var failures []error

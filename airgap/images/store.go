@@ -1,5 +1,6 @@
-// Package images puts container images into containerd: from registries, from
-// archives in a watched folder, and the pause image from its program.
+// Package images puts container images into containerd: from depots, registries
+// and other nodes, from archives in a watched folder, and the pause image from
+// its program.
 package images
 
 import (
@@ -37,12 +38,15 @@ type Options struct {
 	Snapshotter string
 	// Registries may be nil.
 	Registries *registries.Config
+	// Depots come before registries. When several have news of a tag, the first counts.
+	Depots []Depot
 }
 
 // Store is a node's images. Its methods may be called concurrently.
 type Store struct {
 	opts    Options
 	records sync.Mutex // held from reading a reference's labels to writing them
+	taking  sync.Map   // of name to a channel that closes when it has been taken from a supplier
 }
 
 // New returns a Store.

@@ -19,6 +19,8 @@ type Interceptor struct {
 	ShimGroup string
 	// Pull replaces containerd's pull, which cannot rewrite names for a mirror.
 	Pull func(context.Context, *runtimeapi.PullImageRequest) (imageID string, err error)
+	// Refresh brings a pod's images up to date, before its sandbox is made.
+	Refresh func(ctx context.Context, pod string) error
 	// Commit puts on disk what the node knows, before a container starts or
 	// stops because of it. So a power cut never undoes either.
 	Commit func()
@@ -40,6 +42,9 @@ func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnarySe
 			return nil, err
 		}
 	case *runtimeapi.RunPodSandboxRequest:
+		if err := i.Refresh(ctx, r.GetConfig().GetMetadata().GetUid()); err != nil {
+			return nil, err
+		}
 		if config := r.GetConfig(); config != nil {
 			// A pod may not pick its own group.
 			delete(config.Annotations, shimGroupAnnotation)
