@@ -2,9 +2,10 @@ package main
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"unsafe"
+
+	"skerry/internal/service"
 )
 
 // commandLine is the arguments as the kernel shows them to every user, in ps.
@@ -23,10 +24,7 @@ func detachArgs() commandLine {
 
 // hideTokens blanks the values of the flags that take a token or a password.
 func (c commandLine) hideTokens() {
-	isToken := func(flag string) bool {
-		return flag == "-t" || strings.HasPrefix(flag, "--") && slices.ContainsFunc([]string{"-token", "-datastore-endpoint", "s3-access-key", "s3-secret-key", "s3-proxy"},
-			func(end string) bool { return strings.HasSuffix(flag, end) })
-	}
+	isToken := func(flag string) bool { return flag == "-t" || service.IsSecret(flag) }
 	for i := 1; i < len(c); i++ {
 		var value string
 		switch flag, joined, _ := strings.Cut(c[i], "="); {

@@ -92,3 +92,6 @@ func stopProcess(ctx context.Context, pid int) error {
 	}
 	return nil
 }
+
+// NeedRoot fails for any other user.
+func NeedRoot() error { return requireRoot() }

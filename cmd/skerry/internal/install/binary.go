@@ -1,0 +1,69 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"skerry/internal/atomicfile"
+)
+
+// stagingPrefix starts the name of the script's folder beside the binary.
+const stagingPrefix = ".skerry-install."
+
+func sameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// placeBinary renames the binary into place, so that the old one keeps running
+// and a power cut leaves one or the other.
+func (i *installation) placeBinary(_ context.Context) error {
+	target := i.service.Binary
+	if sameFile(i.self, target) {
+		return nil
+	}
+	f, err := os.Open(i.self)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if !strings.HasPrefix(filepath.Base(filepath.Dir(i.self)), stagingPrefix) {
+		err = errors.Join(atomicfile.MkdirAll(filepath.Dir(target), 0o755), atomicfile.WriteFrom(target, f, 0o755))
+	} else if err = errors.Join(f.Chown(0, 0), f.Chmod(0o755), f.Sync()); err == nil { // which spares the flash a second copy
+		err = atomicfile.Rename(i.self, target)
+	}
+	if err == nil {
+		i.sayf("Installed %s", target)
+	}
+	return err
+}
+
+// link gives the bundled tools their own names, where the machine lacks them.
+func (i *installation) link() {
+	if i.Symlink == "skip" || !i.service.OwnsBinary {
+		return
+	}
+	for _, tool := range []string{"kubectl", "crictl", "ctr"} {
+		link := filepath.Join(filepath.Dir(i.service.Binary), tool)
+		if sameFile(link, i.service.Binary) {
+			continue
+		}
+		if other, err := exec.LookPath(tool); i.Symlink == "force" {
+			_ = os.Remove(link) // Symlink reports the reason
+		} else if err == nil {
+			i.sayf("Left %s as it is; Skerry's own is `skerry %s`", other, tool)
+			continue
+		}
+		if err := os.Symlink(filepath.Base(i.service.Binary), link); err != nil {
+			i.sayf("Warning: %v", err)
+		} else if !slices.Contains(i.service.Links, link) {
+			i.service.Links = append(i.service.Links, link)
+		}
+	}
+}
