@@ -57,17 +57,18 @@ func InSuite(suite string) bool { return os.Getenv("SKERRY_SUITE") == suite }
 // SkerryBinary is the program under test: SKERRY_BIN, or else bin/skerry.
 func SkerryBinary() string {
 	if path := os.Getenv("SKERRY_BIN"); path != "" {
-		return inRepository(path)
+		return InRepository(path)
 	}
-	return inRepository("bin/skerry")
+	return InRepository("bin/skerry")
 }
 
 // WorkloadBinary is tests/workload, as make builds it, or else SKERRY_WORKLOAD.
 func WorkloadBinary() string {
-	return inRepository(cmp.Or(os.Getenv("SKERRY_WORKLOAD"), "bin/workload"))
+	return InRepository(cmp.Or(os.Getenv("SKERRY_WORKLOAD"), "bin/workload"))
 }
 
-func inRepository(path string) string {
+// InRepository resolves a path that is relative to the root of the repository.
+func InRepository(path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}
