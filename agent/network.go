@@ -63,10 +63,8 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 		Name: "kube-proxy",
 		Run: supervise.Blocking(func(ctx context.Context) error {
 			// kube-proxy reads the Node's addresses once, and gives up if they change.
-			for !n.addressesPublished() {
-				if !supervise.Sleep(ctx, 20*time.Millisecond) {
-					return nil
-				}
+			if !supervise.Until(ctx, n.addressesPublished) {
+				return nil
 			}
 			tasks, ctx := errgroup.WithContext(ctx)
 			tasks.Go(func() error { return run(ctx) })

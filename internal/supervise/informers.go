@@ -2,7 +2,6 @@ package supervise
 
 import (
 	"context"
-	"time"
 
 	"k8s.io/client-go/tools/cache"
 )
@@ -18,10 +17,8 @@ func (t Trigger) Follow(informers ...cache.SharedInformer) (synced func(context.
 	}
 	return func(ctx context.Context) bool {
 		for _, informer := range informers {
-			for pause := 5 * time.Millisecond; !informer.HasSynced(); pause = min(pause+pause/4, 500*time.Millisecond) {
-				if !Sleep(ctx, pause) {
-					return false
-				}
+			if !Until(ctx, informer.HasSynced) {
+				return false
 			}
 		}
 		return true

@@ -32,6 +32,17 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// Until polls until done holds, and reports whether it did before ctx ended. The
+// pauses grow with the wait: on a slow machine, polling delays what it waits for.
+func Until(ctx context.Context, done func() bool) bool {
+	for began := time.Now(); !done(); {
+		if !Sleep(ctx, min(max(time.Since(began)/50, 5*time.Millisecond), time.Second)) {
+			return false
+		}
+	}
+	return true
+}
+
 // Trigger wakes a reconcile loop. Wake-ups that pile up count as one.
 type Trigger chan struct{}
 
