@@ -3,12 +3,15 @@
 package upstream
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	stdlog "log"
+	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -28,11 +31,12 @@ const LogFormat = "skerry"
 
 // The components log through process-wide state, so this is process-wide too.
 var (
-	text      *textlogger.Config
-	shown     atomic.Bool
-	lastError atomic.Pointer[error]
-	onFatal   func(error)
-	lastWords sync.Map // of message to error
+	text       *textlogger.Config
+	shown      atomic.Bool
+	lastError  atomic.Pointer[error]
+	fatalError atomic.Pointer[error]
+	onFatal    func(error)
+	lastWords  sync.Map // of message to error
 )
 
 // CaptureLogs hides the components' logs unless Skerry is debugging. Where a
@@ -79,7 +83,7 @@ func raiseVerbosity(level string) error {
 }
 
 func exit(code int) {
-	if err := lastError.Load(); err != nil {
+	if err := cmp.Or(fatalError.Load(), lastError.Load()); err != nil {
 		die(*err)
 	}
 	die(fmt.Errorf("a component exited with code %d", code))
@@ -119,9 +123,28 @@ func (s sink) Info(level int, message string, pairs ...any) {
 	if err, ok := lastWords.Load(message); ok {
 		die(err.(error))
 	}
+	if len(pairs) == 0 && calledByFatal() {
+		err := errors.New(message)
+		fatalError.CompareAndSwap(nil, &err)
+	}
 	if shown.Load() {
 		s.LogSink.Info(level, message, pairs...)
 	}
+}
+
+// calledByFatal reports whether klog.Fatal or one of its kind is logging, which
+// klog passes on as plain information.
+func calledByFatal() bool {
+	var callers [10]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(3, callers[:])])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if strings.HasPrefix(frame.Function, "k8s.io/klog/v2.Fatal") || strings.HasPrefix(frame.Function, "k8s.io/klog/v2.Exit") {
+			return true
+		}
+	}
+	return false
 }
 
 func (s sink) Error(err error, message string, pairs ...any) {
