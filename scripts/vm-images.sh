@@ -2,7 +2,7 @@
 # Builds what the guests of tests/vm boot, from Debian's packages, into .cache/vm:
 #
 #   ARCH/kernel/  vmlinuz, initrd and modules.img
-#   ARCH/root/    root.img: Debian with systemd on amd64, BusyBox on ARM
+#   ARCH/root/    root.img: Debian with systemd on amd64, BusyBox with OpenRC on ARM
 #
 # ARM packages are only unpacked, so nothing is emulated here. It needs root.
 set -eu
@@ -49,8 +49,8 @@ build_root() {
 		chroot "$tree" systemctl --quiet enable guest-control
 		chroot "$tree" systemctl --quiet mask getty.target apt-daily.timer apt-daily-upgrade.timer
 	else
-		bootstrap extract busybox-static,mount,kmod,nftables,curl,openssl
-		(cd "$tree" && mkdir -p dev proc sys run tmp root var/log usr/local/bin)
+		bootstrap extract busybox-static,openrc,mount,kmod,nftables,curl,openssl
+		(cd "$tree" && mkdir -p dev proc sys run tmp root var/log usr/local/bin etc/runlevels/sysinit etc/runlevels/boot etc/runlevels/default etc/runlevels/shutdown)
 		ln -s /bin/busybox "$tree/sbin/init"
 		ln -s busybox "$tree/bin/sh"
 		install -m 644 "$files/inittab" "$tree/etc/"

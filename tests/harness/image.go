@@ -24,7 +24,12 @@ const ImagesDir = "/var/lib/skerry/agent/images"
 
 // WorkloadSpec describes an image of tests/workload that reports a version.
 func WorkloadSpec(version string) (ociimage.Spec, error) {
-	program, err := os.ReadFile(WorkloadBinary())
+	return WorkloadSpecOf(WorkloadBinary(), version)
+}
+
+// WorkloadSpecOf is WorkloadSpec for another build of the program.
+func WorkloadSpecOf(binary, version string) (ociimage.Spec, error) {
+	program, err := os.ReadFile(binary)
 	return ociimage.Spec{
 		Files:      map[string]ociimage.File{"/workload": {Data: program}},
 		Entrypoint: []string{"/workload"},

@@ -23,7 +23,7 @@ import (
 type Options struct {
 	// Name is the host name.
 	Name string
-	// Arch is amd64, for Debian with systemd, or arm64 or armv7, for BusyBox.
+	// Arch is amd64, for Debian with systemd, or arm64 or armv7, for BusyBox with OpenRC.
 	Arch string
 	// KernelArch defaults to Arch. With arm64, it runs an armv7 system on a 64-bit kernel.
 	KernelArch string
@@ -31,8 +31,8 @@ type Options struct {
 	MemoryMiB int
 	// Clock is what the hardware clock reads at power-on. It defaults to the truth.
 	Clock time.Time
-	// Media is a folder that the guest finds in /media, read-only, as it was at Boot.
-	Media string
+	// Media lists files of this machine that the guest finds in /media, read-only.
+	Media []string
 	// Network, if set, gives the guest an eth0 with an address and no default route.
 	Network *Network
 }
@@ -55,11 +55,7 @@ func Boot(t testing.TB, options Options) *Guest {
 	if g.Network != nil {
 		g.Address = g.Network.newAddress()
 	}
-	if g.Media != "" {
-		if out, err := exec.Command("mkfs.ext4", "-q", "-O", "^has_journal", "-d", g.Media, g.file("media.img"), "4G").CombinedOutput(); err != nil {
-			t.Fatalf("make a disk of %s: %v: %s", g.Media, err, out)
-		}
-	}
+	g.makeMedia(t)
 	listener, err := net.Listen("unix", g.file("control"))
 	harness.Must(t, err)
 	defer listener.Close()
@@ -109,6 +105,19 @@ func (g *Guest) Reboot(t testing.TB) {
 func (g *Guest) SetClock(t testing.TB, now time.Time) {
 	t.Helper()
 	g.Run(t, "date -u -s "+Quote(now.UTC().Format(time.DateTime)))
+}
+
+func (g *Guest) makeMedia(t testing.TB) {
+	t.Helper()
+	folder := g.file("media")
+	harness.Must(t, os.Mkdir(folder, 0o755))
+	script := `for file; do cp "$file" .; done; mkfs.ext4 -q -O ^has_journal -d . ../media.img 4G`
+	pack := exec.Command("sh", append([]string{"-ec", script, "sh"}, g.Media...)...)
+	pack.Dir = folder
+	if out, err := pack.CombinedOutput(); err != nil {
+		t.Fatalf("make the disk for /media: %v: %s", err, out)
+	}
+	harness.Must(t, os.RemoveAll(folder))
 }
 
 func (g *Guest) postMortem(t testing.TB, ended <-chan struct{}) {

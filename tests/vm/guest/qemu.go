@@ -26,19 +26,20 @@ func (g *Guest) qemu() (*exec.Cmd, error) {
 	kernelArch := cmp.Or(g.KernelArch, g.Arch)
 	board := boards[kernelArch]
 	kernel := harness.InRepository(filepath.Join(".cache/vm", kernelArch, "kernel"))
-	disks := []string{harness.InRepository(filepath.Join(".cache/vm", g.Arch, "root/root.img")), kernel + "/modules.img"}
+	disks := []string{harness.InRepository(filepath.Join(".cache/vm", g.Arch, "root/root.img")), kernel + "/modules.img", g.file("media.img")}
 	for _, disk := range disks {
 		if _, err := os.Stat(disk); err != nil {
 			return nil, fmt.Errorf("%w: run `make test-vm`", err)
 		}
 	}
-	if g.Media != "" {
-		disks = append(disks, g.file("media.img"))
-	}
 
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none",
 		"-accel", "tcg", "-machine", board.machine, "-cpu", board.cpu,
+		// While it is busy, the guest's time passes by a nanosecond for each instruction.
+		// So it is as slow as a small board however loaded this machine is, and its
+		// clock falls behind. On real time, Kubernetes's own timeouts would run out.
+		"-icount", "shift=0",
 		"-m", strconv.Itoa(cmp.Or(g.MemoryMiB, 2048)),
 		"-kernel", kernel + "/vmlinuz", "-initrd", kernel + "/initrd",
 		"-serial", "file:" + g.file("console"),
