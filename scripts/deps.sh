@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that are missing for the named groups: build, run,
-# test, lint, release, release-check, and an architecture for its C compiler. It
+# test, lint, release, release-check, vm, and an architecture for its C compiler. It
 # prints nothing when there is nothing to do.
 set -eu
 # shellcheck source=scripts/arch.sh
@@ -8,7 +8,7 @@ set -eu
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
 usage() {
-	echo "usage: $0 build|run|test|lint|release|release-check|amd64|arm64|armv7..." >&2
+	echo "usage: $0 build|run|test|lint|release|release-check|vm|amd64|arm64|armv7..." >&2
 	exit 2
 }
 
@@ -68,6 +68,15 @@ need_group() {
 		need rpm command -v rpm
 		need cpio command -v cpio
 		need qemu-user-static command -v qemu-aarch64-static
+		;;
+	vm)
+		need qemu-system-x86 command -v qemu-system-x86_64
+		need qemu-system-arm command -v qemu-system-arm
+		need mmdebstrap command -v mmdebstrap
+		need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
+		need kmod command -v depmod
+		need cpio command -v cpio
+		need e2fsprogs command -v mkfs.ext4
 		;;
 	amd64 | arm64 | armv7)
 		use_arch "$1"

@@ -9,6 +9,9 @@ cd "$(dirname "$0")/.."
 nfpm_version=v2.48.0
 
 architectures=${SKERRY_ARCH:-amd64 arm64 armv7}
+dist=dist
+# The guests of scripts/vm.sh get their own, so as not to replace a real one.
+[ "${1:-}" != for-vm ] || dist=.cache/vm/release
 xz_level=9
 [ -z "${SKERRY_QUICK:-}" ] || xz_level=0
 
@@ -115,8 +118,8 @@ cp LICENSE THIRD_PARTY_NOTICES.md "$out/"
 sums=$(cd "$out" && sha256sum -- *)
 echo "$sums" >"$out/SHA256SUMS"
 "$tool" sign "$key" "$out/SHA256SUMS" >"$out/SHA256SUMS.sig"
-rm -rf dist
-mv "$out" dist
+rm -rf "$dist"
+mv "$out" "$dist"
 
-echo "Release $release is in dist/:"
-(cd dist && stat -c '%s %n' -- *) | awk '{ printf "%8.1f MB  %s\n", $1 / 1e6, $2 }'
+echo "Release $release is in $dist/:"
+(cd "$dist" && stat -c '%s %n' -- *) | awk '{ printf "%8.1f MB  %s\n", $1 / 1e6, $2 }'
