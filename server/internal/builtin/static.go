@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"skerry/internal/health"
+	"skerry/internal/manifest"
 	"skerry/internal/supervise"
-	"skerry/server/internal/manifests"
 )
 
 //go:embed objects
@@ -58,7 +58,7 @@ func (s *Static) ensure(ctx context.Context) error {
 }
 
 func (s *Static) ensureAll(ctx context.Context, name string, text []byte, enabled bool) error {
-	all, err := manifests.Parse(name, text)
+	all, err := manifest.Parse(name, text)
 	errs := []error{err}
 	for _, o := range all {
 		if err := s.ensureOne(ctx, o.Unstructured, enabled); err != nil {

@@ -204,9 +204,7 @@ func (c *controller) deploy(ctx context.Context, t *task, chart *helmChart, stat
 }
 
 func (c *controller) uninstallJob(chart *helmChart) helmjob.Job {
-	job := c.bareJob(chart, chart.Status.Namespace)
-	job.Uninstall = true
-	return job
+	return helmjob.Job{Kubeconfig: c.Kubeconfig, Release: chart.Name, Namespace: chart.Status.Namespace, Timeout: chart.Spec.TimeLimit(), Uninstall: true}
 }
 
 func (c *controller) remove(ctx context.Context, t *task, chart *helmChart) error {

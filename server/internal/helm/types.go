@@ -1,55 +1,20 @@
 package helm
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skerry/internal/helmjob"
 )
 
-// helmChart has the fields of k3s's HelmChart that mean something here.
 type helmChart struct {
 	metav1.ObjectMeta `json:"metadata"`
-	Spec              chartSpec   `json:"spec"`
-	Status            chartStatus `json:"status"`
-}
-
-type chartSpec struct {
-	Chart           string `json:"chart"`
-	ChartContent    string `json:"chartContent"`
-	Repo            string `json:"repo"`
-	Version         string `json:"version"`
-	TargetNamespace string `json:"targetNamespace"`
-	CreateNamespace bool   `json:"createNamespace"`
-	TakeOwnership   bool   `json:"takeOwnership"`
-
-	Overrides `json:",inline"`
-	Set       map[string]any `json:"set"`
-
-	Timeout      *metav1.Duration `json:"timeout"`
-	BackOffLimit *int             `json:"backOffLimit"`
-
-	RepoCA                string                      `json:"repoCA"`
-	RepoCAConfigMap       corev1.LocalObjectReference `json:"repoCAConfigMap"`
-	AuthSecret            corev1.LocalObjectReference `json:"authSecret"`
-	DockerRegistrySecret  corev1.LocalObjectReference `json:"dockerRegistrySecret"`
-	AuthPassCredentials   bool                        `json:"authPassCredentials"`
-	PlainHTTP             bool                        `json:"plainHTTP"`
-	InsecureSkipTLSVerify bool                        `json:"insecureSkipTLSVerify"`
-}
-
-// Overrides are the fields that a HelmChartConfig has too.
-type Overrides struct {
-	ValuesContent string `json:"valuesContent"`
-	ValuesSecrets []struct {
-		Name          string   `json:"name"`
-		Keys          []string `json:"keys"`
-		IgnoreUpdates bool     `json:"ignoreUpdates"`
-	} `json:"valuesSecrets"`
-	FailurePolicy string `json:"failurePolicy"`
+	Spec              helmjob.Spec `json:"spec"`
+	Status            chartStatus  `json:"status"`
 }
 
 type helmChartConfig struct {
 	metav1.ObjectMeta `json:"metadata"`
-	Spec              Overrides `json:"spec"`
+	Spec              helmjob.Overrides `json:"spec"`
 }
 
 type chartStatus struct {

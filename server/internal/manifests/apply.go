@@ -20,6 +20,7 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/log"
+	"skerry/internal/manifest"
 	"skerry/server/internal/addon"
 )
 
@@ -40,12 +41,12 @@ type ref struct {
 }
 
 // refOf is the same whether the kind has namespaces or not, which may be unknown yet.
-func refOf(o Object) ref {
+func refOf(o manifest.Object) ref {
 	return ref{o.GroupVersionKind().Group, o.GetKind(), cmp.Or(o.GetNamespace(), metav1.NamespaceDefault), o.GetName()}
 }
 
 // rank puts first what others depend on, and last what could refuse them.
-func rank(o Object) int {
+func rank(o manifest.Object) int {
 	switch o.GetKind() {
 	case "Namespace", "CustomResourceDefinition":
 		return 0
@@ -83,7 +84,7 @@ func (p pass) resource(r ref, versions ...string) (client dynamic.ResourceInterf
 	return p.Dynamic.Resource(mapping.Resource).Namespace(r.Namespace), true, nil
 }
 
-func (p pass) apply(ctx context.Context, file string, o Object) error {
+func (p pass) apply(ctx context.Context, file string, o manifest.Object) error {
 	client, namespaced, err := p.resource(refOf(o), o.GroupVersionKind().Version)
 	if meta.IsNoMatchError(err) {
 		return health.Problemf("add its CustomResourceDefinition, or correct apiVersion and kind", "%s: the cluster has no kind %s in %s", o.Place, o.GetKind(), o.GetAPIVersion())
@@ -119,7 +120,7 @@ func patch(ctx context.Context, client dynamic.ResourceInterface, file string, o
 }
 
 // withoutValues keeps a Secret's content, which a type error quotes, out of the log.
-func withoutValues(o Object, err error) error {
+func withoutValues(o manifest.Object, err error) error {
 	if o.GetKind() != "Secret" || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		return err
 	}

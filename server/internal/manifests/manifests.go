@@ -14,6 +14,7 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/log"
+	"skerry/internal/manifest"
 	"skerry/internal/supervise"
 	"skerry/server/internal/addon"
 )
@@ -100,13 +101,13 @@ func (f *Folder) look() error {
 func (f *Folder) sync(ctx context.Context, due []*file) {
 	p := pass{f.API, f.Server, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(f.API.Client.Discovery()))}
 	type job struct {
-		Object
+		manifest.Object
 		from *file
 	}
 	var jobs []job
 	had := map[*file][]ref{}
 	for _, file := range due {
-		var objects []Object
+		var objects []manifest.Object
 		objects, had[file], file.problem = f.begin(ctx, p, file)
 		for _, o := range objects {
 			jobs = append(jobs, job{o, file})
@@ -170,7 +171,7 @@ func (f *Folder) handOver(from *file, had []ref) {
 	}
 }
 
-func (f *Folder) read(file *file) ([]Object, error) {
+func (f *Folder) read(file *file) ([]manifest.Object, error) {
 	if disabledBy(f.Disabled, file.name) {
 		return nil, nil
 	}
@@ -180,7 +181,7 @@ func (f *Folder) read(file *file) ([]Object, error) {
 }
 
 // begin reads a file, and records its objects before they exist, so that a crash forgets none.
-func (f *Folder) begin(ctx context.Context, p pass, file *file) (objects []Object, had []ref, err error) {
+func (f *Folder) begin(ctx context.Context, p pass, file *file) (objects []manifest.Object, had []ref, err error) {
 	if objects, err = f.read(file); err != nil {
 		return nil, nil, err
 	}

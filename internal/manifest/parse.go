@@ -1,4 +1,5 @@
-package manifests
+// Package manifest finds and reads the files of Kubernetes objects that people write.
+package manifest
 
 import (
 	"fmt"

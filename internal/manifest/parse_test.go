@@ -1,4 +1,4 @@
-package manifests
+package manifest
 
 import (
 	"encoding/json"
@@ -105,7 +105,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("got %v and %v, want only an error with a line", objects, err)
 		}
 		for _, o := range objects {
-			if r := refOf(o); r.Name == "" || o.GetKind() == "" || !reflect.DeepEqual(o.DeepCopy(), o.Unstructured) {
+			if o.GetName() == "" || o.GetKind() == "" || !reflect.DeepEqual(o.DeepCopy(), o.Unstructured) {
 				t.Fatalf("%v cannot be applied", o)
 			}
 		}
