@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"skerry/internal/depot"
+	"skerry/internal/manifest"
 	"skerry/internal/release"
 )
 
@@ -30,8 +31,6 @@ const (
 	// maxNamePart leaves room for the name of a temporary file.
 	maxNamePart  = 200
 	maxNameDepth = 16
-	// MaxManifest is the size of the largest manifest that a server reads.
-	MaxManifest = 16 << 20
 )
 
 // Index is the signed part of a bundle.
@@ -52,7 +51,7 @@ type Index struct {
 type Member struct {
 	Path string `json:"path"`
 	depot.Blob
-	// Unpacked is set if the file is compressed, as the end of its path says.
+	// Unpacked is set if the file is a blob in gzip.
 	Unpacked depot.Blob `json:"unpacked,omitzero"`
 }
 
@@ -140,7 +139,7 @@ func checkEntry(e depot.Entry) error {
 		if !isSafePath(e.Name) {
 			return fmt.Errorf("the path %q leaves its folder, or is not valid", e.Name)
 		}
-		valid = valid && (e.Kind == depot.Chart || e.Blobs[0].Size <= MaxManifest)
+		valid = valid && (e.Kind == depot.Chart || manifest.HasExtension(e.Name) && e.Blobs[0].Size <= manifest.MaxBytes)
 	default:
 		return fmt.Errorf("%q is not a kind of content", e.Kind)
 	}

@@ -9,12 +9,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"syscall"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/opencontainers/go-digest"
-	"github.com/ulikunitz/xz"
 
 	"skerry/internal/depot"
 	"skerry/internal/health"
@@ -210,11 +208,8 @@ func memberOf(path string, content []byte) Member {
 func (b *Bundle) unpack(ctx context.Context, i int) (io.Reader, error) {
 	m := b.Members[i]
 	in := bufio.NewReaderSize(interruptible{ctx, io.NewSectionReader(b.file, b.offsets[i]+block, m.Size)}, 256<<10)
-	switch {
-	case m.content() == m.Blob:
+	if m.content() == m.Blob {
 		return in, nil
-	case path.Ext(m.Path) == ".xz":
-		return xz.NewReader(in)
 	}
 	return gzip.NewReader(in)
 }

@@ -64,11 +64,11 @@ func BlobPath(blob digest.Digest) string {
 }
 
 // AddBytes makes content a member at the given path.
-func (d *Draft) AddBytes(name string, content []byte) (Member, error) {
+func (d *Draft) AddBytes(name string, content []byte) error {
 	m := memberOf(name, content)
 	file := path.Join(d.scratch, m.Digest.Encoded())
 	d.Add(m, file)
-	return m, os.WriteFile(file, content, 0o600)
+	return os.WriteFile(file, content, 0o600)
 }
 
 // AddFile lists a chart or manifest.
@@ -80,29 +80,31 @@ func (d *Draft) AddFile(kind depot.Kind, name string, content []byte) (err error
 		d.Entries = append(d.Entries, depot.Entry{Kind: kind, Name: name, Blobs: []depot.Blob{blob}})
 	}
 	if d.Lacks(blob.Digest) {
-		_, err = d.AddBytes(BlobPath(blob.Digest), content)
+		err = d.AddBytes(BlobPath(blob.Digest), content)
 	}
 	return err
 }
 
-// AddCompressed makes a blob a member at the given path, plus ".gz".
-func (d *Draft) AddCompressed(ctx context.Context, name string, blob depot.Blob, content io.Reader) (Member, error) {
+// AddCompressed makes the blob in a file a member at the given path, plus ".gz".
+func (d *Draft) AddCompressed(ctx context.Context, name string, blob depot.Blob, file string) error {
 	defer progress.Show("")
 	m := Member{Path: name + ".gz", Unpacked: blob}
+	content := &lazyFile{path: file, blob: blob}
+	defer content.close()
 	f, err := os.CreateTemp(d.scratch, "packed")
 	if err != nil {
-		return m, err
+		return err
 	}
 	buffer := bufio.NewWriterSize(f, 256<<10)
 	packer := gzip.NewWriter(buffer)
 	meter := &progress.Meter{What: "Compressing " + path.Base(name), Total: blob.Size}
-	_, err = io.Copy(io.MultiWriter(packer, meter), depot.Checked(interruptible{ctx, content}, blob.Digest, blob.Size))
+	_, err = io.Copy(io.MultiWriter(packer, meter), interruptible{ctx, content})
 	if err = errors.Join(err, packer.Close(), buffer.Flush(), f.Close()); err != nil {
-		return m, err
+		return err
 	}
 	m.Blob, err = BlobOf(f.Name())
 	d.Add(m, f.Name())
-	return m, err
+	return err
 }
 
 // BlobOf reads a file through.

@@ -22,13 +22,24 @@ const maxIndexSize = 4 << 20
 // imagesIn returns the images of an archive's index that can run here, and
 // what is wrong with the rest.
 func imagesIn(ctx context.Context, store content.Provider, indexDesc ocispec.Descriptor, file string) (found []image, problems []error) {
+	names, entries, problems := namedEntries(ctx, store, indexDesc, file)
+	for _, name := range names {
+		if img, err := runnable(ctx, store, name, entries[name.String()]); err != nil {
+			problems = append(problems, err)
+		} else {
+			found = append(found, img)
+		}
+	}
+	return found, problems
+}
+
+// namedEntries sorts an index's entries by name. One name may have an entry for each platform.
+func namedEntries(ctx context.Context, store content.Provider, indexDesc ocispec.Descriptor, file string) (names []reference.Named, entries map[string][]ocispec.Descriptor, problems []error) {
 	index, err := readIndex(ctx, store, indexDesc)
 	if err != nil {
-		return nil, []error{health.Problemf(fixArchive, "reading index.json: %w", err)}
+		return nil, nil, []error{health.Problemf(fixArchive, "reading index.json: %w", err)}
 	}
-	// One name may have an entry for each platform.
-	var names []reference.Named
-	entries := map[string][]ocispec.Descriptor{}
+	entries = map[string][]ocispec.Descriptor{}
 	var unnamed []ocispec.Descriptor
 	for _, entry := range index.Manifests {
 		name, err := entryName(entry.Annotations, file)
@@ -45,13 +56,6 @@ func imagesIn(ctx context.Context, store content.Provider, indexDesc ocispec.Des
 			entries[name.String()] = append(entries[name.String()], entry)
 		}
 	}
-	for _, name := range names {
-		if img, err := runnable(ctx, store, name, entries[name.String()]); err != nil {
-			problems = append(problems, err)
-		} else {
-			found = append(found, img)
-		}
-	}
 	// Beside named images, tools list parts and signatures without a name.
 	if len(names) == 0 && len(problems) == 0 {
 		what := "the archive holds no image"
@@ -61,7 +65,7 @@ func imagesIn(ctx context.Context, store content.Provider, indexDesc ocispec.Des
 		problems = append(problems, health.Problemf(
 			"save it by name, not by id: docker save NAME:TAG, or skopeo copy SOURCE oci-archive:FILE:NAME:TAG", "%s", what))
 	}
-	return found, problems
+	return names, entries, problems
 }
 
 func readIndex(ctx context.Context, store content.Provider, desc ocispec.Descriptor) (index ocispec.Index, err error) {

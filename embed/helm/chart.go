@@ -33,6 +33,15 @@ func fetch(job helmjob.Job) (chart.Charter, error) {
 	if len(job.Archive) > 0 {
 		return loader.LoadArchive(bytes.NewReader(job.Archive))
 	}
+	path, err := locate(job)
+	if err != nil {
+		return nil, err
+	}
+	return loader.Load(path)
+}
+
+// locate returns the path of a job's chart, which it downloads if need be.
+func locate(job helmjob.Job) (string, error) {
 	access := job.Access
 	finder := action.NewInstall(action.NewConfiguration())
 	finder.ChartPathOptions = action.ChartPathOptions{
@@ -41,19 +50,19 @@ func fetch(job helmjob.Job) (chart.Charter, error) {
 	}
 	if len(access.CA) > 0 {
 		if finder.CaFile = scratch("ca.crt"); os.WriteFile(finder.CaFile, access.CA, 0o600) != nil {
-			return nil, errors.New("cannot store the repository's CA")
+			return "", errors.New("cannot store the repository's CA")
 		}
 	}
 	client, err := registryClient(access)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	finder.SetRegistryClient(client)
 	path, err := finder.LocateChart(job.Chart, cli.New())
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", helmjob.FetchFailed, err)
+		return "", fmt.Errorf("%s: %w", helmjob.FetchFailed, err)
 	}
-	return loader.Load(path)
+	return path, nil
 }
 
 func registryClient(access helmjob.Access) (*registry.Client, error) {
