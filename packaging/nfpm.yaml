@@ -11,7 +11,7 @@ maintainer: ${PACKAGE_MAINTAINER}
 description: |-
   Kubernetes for the edge in one static binary
   Skerry runs upstream Kubernetes with containerd, a pod network, DNS, storage
-  and ingress. This package starts nothing: `skerry service --help` tells how.
+  and ingress. This package starts nothing: run `skerry service install`.
 
 contents:
   - src: ${PACKAGE_BINARY}

@@ -11,7 +11,7 @@ download_url=${download_url%/}
 # require TEXT PATTERN MESSAGE keeps out what would break linker flags or install.sh.
 require() {
 	printf '%s\0' "$1" | LC_ALL=C grep -Eqzx "$2" || {
-		echo "$3, not '$1'." >&2
+		echo "$3." >&2
 		exit 2
 	}
 }
