@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"skerry/agent/internal/identity"
+	"skerry/airgap/upgrade"
 	"skerry/internal/config"
 	"skerry/internal/host"
 	"skerry/internal/paths"
@@ -37,6 +38,8 @@ type Options struct {
 	Server string
 	// Issue is set on a server, which signs its own node's certificates.
 	Issue wire.Issuer
+	// Upgrades, if set, is given the node's way to its server.
+	Upgrades *upgrade.Follower
 }
 
 type node struct {
@@ -63,6 +66,9 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 	}
 	if err := n.connect(ctx); err != nil {
 		return nil, err
+	}
+	if o.Upgrades != nil {
+		n.leadToServer(o.Upgrades)
 	}
 	components, err := n.runtime.components(n.cgroups)
 	if err != nil {

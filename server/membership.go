@@ -80,7 +80,8 @@ func (c *control) clusterInfo() wire.ClusterInfo {
 	ring := c.keys.Ring()
 	return wire.ClusterInfo{
 		Settings: c.Cluster, GossipKey: ring.GossipKey, Servers: slices.Concat(c.servers.Self.Addresses, c.otherAddresses()),
-		Trust: c.authority.Trust().Digest, Lineage: *c.lineage.Load(), Epoch: c.epoch, TrustedKeys: trustedKeys(),
+		Trust: c.authority.Trust().Digest, Lineage: *c.lineage.Load(), Epoch: c.epoch,
+		Kubernetes: c.servers.Self.Kubernetes, TrustedKeys: trustedKeys(),
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	"skerry/server/internal/grace"
 	"skerry/server/internal/join"
 	"skerry/server/internal/pki"
+	"skerry/server/internal/rollout"
 	"skerry/server/internal/servers"
 	"skerry/server/internal/tokens"
 )
@@ -36,10 +37,11 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 	}}}
 	router := &egress.Router{Tunnels: c.tunnels, BySubnet: c.Cluster.FlannelBackend != "none"}
 	copier := c.depotCopier()
+	upgrades := &rollout.Coordinator{Store: c.client, Servers: c.servers, Depot: c.depot(), Copy: copier.Copy, Wake: c.follower()}
 	gate = join.New(join.Options{
 		Client: c.api, Authority: c.authority, Tokens: store, Tunnels: c.tunnels,
 		Cluster: c.clusterInfo, Servers: c.servers, Offer: c.offer, Kubernetes: version.Get().Kubernetes,
-		Routes: slices.Concat(depots.Routes(c.depot()), c.installRoutes(), c.imageRoutes()),
+		Routes: slices.Concat(depots.Routes(c.depot()), []join.Route{upgrades.ForNodes()}, c.installRoutes(), c.imageRoutes()),
 	})
 	objects := builtin.New(c.api, c.Cluster, c.Node.Name)
 	extender := grace.New(c.api, c.Node.OfflineGrace)
@@ -50,6 +52,7 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 		AdvertisePort: c.Server.AdvertisePort, Listener: gate.Listen, Handler: gate.Wrap, MayDeleteNode: departures.MayDelete,
 		Informers: func(factory informers.SharedInformerFactory) {
 			nodes = factory.Core().V1().Nodes().Lister()
+			upgrades.Nodes = nodes
 			objects.Watch(factory.Core().V1().Nodes())
 			departures.Watch(factory.Core().V1().Nodes())
 			gate.Watch(factory)
@@ -65,6 +68,7 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 		// Nodes that came before their role would be refused, and back off for seconds.
 		{Name: "join", After: []string{"built-in objects"}, Run: gate.Run, Routes: store.Routes},
 		{Name: "offline grace", Quiet: true, After: []string{"apiserver"}, Run: extender.Run},
+		{Name: "cluster upgrades", Quiet: true, After: []string{"apiserver"}, Run: upgrades.Run, Routes: upgrades.Routes},
 	}
 	if c.shared() {
 		components = append(components, supervise.Component{Name: "servers", Quiet: true, After: []string{"apiserver"}, Run: departures.Run},

@@ -121,7 +121,7 @@ func (s *Service) upload(ctx context.Context, with config.Snapshots, info Info) 
 	}
 	_ = os.Remove(Folder(with.Dir).marker(info.Name)) // at worst it is uploaded again
 	log.Infof("Uploaded the snapshot %s", bucket.location(info.Name))
-	if series, _, _ := parseName(info.Name); series == s.scheduled() {
+	if series := info.Series(); series == s.scheduled() {
 		// Keys that may only write are no reason to upload it again.
 		if _, err := Prune(ctx, bucket, series, cmp.Or(s3.Retention, with.Retention)); err != nil {
 			log.Warnf("Cannot remove old snapshots: %v", err)

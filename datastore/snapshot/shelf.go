@@ -32,6 +32,12 @@ type Shelf interface {
 // Series is the start that the names of one server's snapshots of one kind share.
 func Series(name, node string) string { return name + "-" + node }
 
+// Series returns the one that the snapshot is of.
+func (i Info) Series() string {
+	series, _, _ := parseName(i.Name)
+	return series
+}
+
 // parseName splits SERIES-UNIXTIME. Other files are not ours to list or remove.
 func parseName(name string) (series string, created time.Time, ok bool) {
 	stem := strings.TrimSuffix(name, compressedSuffix)
@@ -49,10 +55,7 @@ func oldestFirst(list []Info) []Info {
 }
 
 func inSeries(list []Info, wanted string) []Info {
-	return slices.DeleteFunc(list, func(s Info) bool {
-		series, _, _ := parseName(s.Name)
-		return series != wanted
-	})
+	return slices.DeleteFunc(list, func(s Info) bool { return s.Series() != wanted })
 }
 
 // Prune removes all but the newest keep of a series. Zero keeps all.

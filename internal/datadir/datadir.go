@@ -15,7 +15,11 @@ import (
 )
 
 // Format is the version of the data directory's layout.
-const Format = 1
+const Format = len(migrations) + 1
+
+// migrations[i] leads on from format i+1, and must be safe to repeat. A release
+// must also work on the format before its own, which it finds during its trial.
+var migrations = [...]func(paths.Data) error{}
 
 const formatFile = "format-version"
 
@@ -43,22 +47,46 @@ func Open(dir paths.Data) (*os.File, error) {
 }
 
 func ensureFormat(dir paths.Data) error {
-	path := dir.Join(formatFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return atomicfile.Write(path, fmt.Appendln(nil, Format), 0o644)
-	}
-	if err != nil {
-		return err
-	}
-	format, err := strconv.Atoi(strings.TrimSpace(string(data)))
+	format, err := FormatOf(dir)
 	switch {
-	case err != nil || format < 1:
-		return health.Problemf(fmt.Sprintf("if this release wrote the directory, run: echo %d > %s", Format, path),
-			"%s is damaged, so the data directory's format is unknown", path)
+	case errors.Is(err, fs.ErrNotExist):
+		return setFormat(dir, Format)
 	case format > Format:
 		return health.Problemf("run the newer Skerry that wrote it",
 			"%s has format version %d, which is newer than this release's %d", dir, format, Format)
 	}
-	return nil
+	return err
+}
+
+// FormatOf returns the format that a data directory has.
+func FormatOf(dir paths.Data) (int, error) {
+	path := dir.Join(formatFile)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	format, err := strconv.Atoi(strings.TrimSpace(string(data)))
+	if err != nil || format < 1 {
+		return 0, health.Problemf(fmt.Sprintf("if this release wrote the directory, run: echo %d > %s", Format, path),
+			"%s is damaged, so the data directory's format is unknown", path)
+	}
+	return format, nil
+}
+
+func setFormat(dir paths.Data, format int) error {
+	return atomicfile.Write(dir.Join(formatFile), fmt.Appendln(nil, format), 0o644)
+}
+
+// Migrate brings an open data directory to Format.
+func Migrate(dir paths.Data) error { return migrate(dir, migrations[:]) }
+
+func migrate(dir paths.Data, steps []func(paths.Data) error) error {
+	format, err := FormatOf(dir)
+	for ; err == nil && format <= len(steps); format++ {
+		if err := steps[format-1](dir); err != nil {
+			return fmt.Errorf("migrating %s from format %d: %w", dir, format, err)
+		}
+		err = setFormat(dir, format+1)
+	}
+	return err
 }

@@ -70,6 +70,12 @@ func (c *Change) Put(blob digest.Digest, size int64, r io.Reader) error {
 	return atomicfile.WriteFrom(c.Path(blob), Checked(r, blob, size), 0o600)
 }
 
+// Scratch is a path for a file whose digest is not known yet.
+func (c *Change) Scratch() string { return filepath.Join(c.blobs(), "scratch") }
+
+// Adopt makes a blob of the durable file at Scratch, whose digest the caller has taken.
+func (c *Change) Adopt(blob digest.Digest) error { return atomicfile.Rename(c.Scratch(), c.Path(blob)) }
+
 // Checked yields the next size bytes of r, and ends in an error unless they have the valid digest.
 func Checked(r io.Reader, blob digest.Digest, size int64) io.Reader {
 	return &checked{io.LimitedReader{R: r, N: size}, blob, blob.Verifier()}

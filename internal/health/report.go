@@ -31,3 +31,13 @@ func (r Report) Err() error {
 	}
 	return nil
 }
+
+// Broken names the components that do not work.
+func (r Report) Broken() (names []string) {
+	for _, s := range r.Components {
+		if !s.State.Works() {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}

@@ -83,21 +83,25 @@ func Get(ctx context.Context, socket, route string, reply any) error {
 
 // Call sends request to a route that Handle serves, and decodes the reply.
 func Call(ctx context.Context, socket, method, route string, request, reply any) error {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return err
-	}
-	client := http.Client{Transport: &http.Transport{
+	return Exchange(ctx, &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
-	}}
+	}, method, route, request, reply)
+}
+
+// Exchange is Call by a transport that knows where to go.
+func Exchange(ctx context.Context, via http.RoundTripper, method, route string, request, reply any) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
 	req, err := http.NewRequestWithContext(ctx, method, "http://skerry"+route, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	resp, err := client.Do(req)
+	resp, err := (&http.Client{Transport: via}).Do(req)
 	if err != nil {
 		return err
 	}

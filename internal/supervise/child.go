@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,6 +34,11 @@ const stableAfter = time.Minute
 // Child runs this program again as a subcommand, and restarts it with back-off.
 type Child struct {
 	Command string
+	// Program and Args, if set, are another binary and further arguments.
+	Program string
+	Args    []string
+	// StopTimeout, if set, is how long it may take to stop.
+	StopTimeout time.Duration
 	// Input reaches the child as JSON on standard input, out of sight of ps.
 	Input any
 	// Feed, if set, writes the input instead, for as long as each run lasts.
@@ -96,7 +102,7 @@ func (c *Child) RunOnce(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// /proc/self/exe is this very build, even if the file has been replaced.
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", c.Command)
+	cmd := exec.CommandContext(ctx, cmp.Or(c.Program, "/proc/self/exe"), append([]string{c.Command}, c.Args...)...)
 	cmd.Args[0] = os.Args[0]
 	// In its own group, the child sees Ctrl-C only when its turn to stop comes.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: c.Credential, AmbientCaps: c.Capabilities}
@@ -108,7 +114,7 @@ func (c *Child) RunOnce(ctx context.Context) error {
 	}
 	cmd.Env, cmd.Stdout = c.Env, c.Output
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.WaitDelay = stopTimeout - time.Second
+	cmd.WaitDelay = cmp.Or(c.StopTimeout, stopTimeout-time.Second)
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return err
@@ -133,7 +139,7 @@ func (c *Child) RunOnce(ctx context.Context) error {
 		return BadSettings(errors.New(reason))
 	case cmd.ProcessState.ExitCode() == ExitRestart:
 		return Restart(errors.New(reason))
-	case reason != "":
+	case reason != "" && err != nil:
 		return errors.New(reason)
 	}
 	return err

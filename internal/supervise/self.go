@@ -40,9 +40,20 @@ func (s Self) Restart(ctx context.Context, why error) error {
 	if !Sleep(ctx, delay) {
 		return nil
 	}
-	s.environ = slices.DeleteFunc(s.environ, func(v string) bool { return strings.HasPrefix(v, restartsVariable+"=") })
-	s.environ = append(s.environ, restartsVariable+"="+strconv.Itoa(restarts+1))
+	s.environ = append(firstStart(s.environ), restartsVariable+"="+strconv.Itoa(restarts+1))
 	return s.Exec(os.Args[1:]...)
+}
+
+func firstStart(environ []string) []string {
+	return slices.DeleteFunc(environ, func(v string) bool { return strings.HasPrefix(v, restartsVariable+"=") })
+}
+
+// Deputy runs another binary with this process's arguments, as at a first
+// start, until it or ctx ends.
+func Deputy(ctx context.Context, program string) error {
+	// As the host shuts down, it stops the pods too.
+	deputy := Child{Program: program, Command: os.Args[1], Args: os.Args[2:], Env: firstStart(os.Environ()), Stateless: true, StopTimeout: 80 * time.Second}
+	return deputy.RunOnce(ctx)
 }
 
 // Exec replaces the process with this program run with args.

@@ -31,6 +31,8 @@ const (
 	DepotRoute = "/skerry/v1/depot"
 	// BlobRoute, followed by a digest, serves them a blob of it, in ranges too.
 	BlobRoute = DepotRoute + "/blobs/"
+	// UpgradeRoute takes an agent's report, and answers once it is its turn to upgrade.
+	UpgradeRoute = "/skerry/v1/upgrade"
 )
 
 // Both sides name the protocol that they speak, and a node its Kubernetes version.
@@ -55,6 +57,8 @@ type ClusterInfo struct {
 	Servers []string `json:"servers"`
 	// Trust is the Digest of the CAs that the node should have.
 	Trust string `json:"trust"`
+	// Kubernetes is the server's version.
+	Kubernetes string `json:"kubernetes,omitempty"`
 	// TrustedKeys, in PEM, may sign the bundles and releases that nodes accept.
 	TrustedKeys []string `json:"trustedKeys,omitempty"`
 	// Lineage is new each time that the cluster is restored from a snapshot.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"skerry/agent"
+	"skerry/airgap/upgrade"
 	"skerry/internal/config"
 	"skerry/internal/doctor"
 	"skerry/internal/log"
@@ -40,5 +41,7 @@ func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Compone
 		return nil, err
 	}
 	bypassProxy(s, o.NodeIPs)
-	return agent.Components(ctx, o)
+	o.Upgrades = new(upgrade.Follower)
+	node, err := agent.Components(ctx, o)
+	return append(node, upgrades(s, *o.Upgrades)), err
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"time"
 
+	"skerry/airgap/upgrade"
 	"skerry/embed/upstream"
 	"skerry/internal/atomicfile"
 	"skerry/internal/config"
@@ -33,6 +34,9 @@ type assembler func(context.Context, *config.Settings) ([]supervise.Component, e
 func run(ctx context.Context, s *config.Settings, role config.Role, assemble assembler) error {
 	self := supervise.RememberSelf()
 	notifyReady := sdnotify.Take()
+	if done, err := holdTrial(ctx, self, notifyReady); done {
+		return err
+	}
 	for _, prefix := range []string{"SKERRY_", "K3S_"} { // or every shim and plugin would inherit them
 		_ = errors.Join(os.Unsetenv(prefix+"TOKEN"), os.Unsetenv(prefix+"AGENT_TOKEN"), os.Unsetenv(prefix+"DATASTORE_ENDPOINT"),
 			os.Unsetenv(prefix+"ETCD_S3_SECRET_KEY"), os.Unsetenv(prefix+"ETCD_S3_SESSION_TOKEN"))
@@ -149,6 +153,12 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 	dataLock, err := datadir.Open(s.DataDir)
 	if err != nil {
 		return nil, err
+	}
+	// The old binary must be able to take over until the upgrade is confirmed.
+	if _, onTrial, _ := upgrade.Here(); !onTrial {
+		if err := datadir.Migrate(s.DataDir); err != nil {
+			return nil, err
+		}
 	}
 	if s.LogFile != "" {
 		file, err := os.OpenFile(s.LogFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

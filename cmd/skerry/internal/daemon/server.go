@@ -56,19 +56,19 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 	}
 	o := agent.Options{Settings: s, NodeIPs: ips, Server: control.LocalAddress().String(), Issue: issue}
 	if s.Server.DisableAgent {
-		return []supervise.Component{controlChild(control), agent.FollowAddress(o)}, nil
+		return []supervise.Component{controlChild(control), agent.FollowAddress(o), upgrades(s, serverFollower(s))}, nil
 	}
 	node, err := agent.Components(ctx, o)
 	if err != nil {
 		return nil, err
 	}
 	for i := range node {
-		if node[i].Name == "link" {
+		if node[i].Name == linkComponent {
 			// Until then it would only be backing off; and a server is not ready without it.
 			node[i].After, node[i].Optional = []string{ControlCommand}, false
 		}
 	}
-	return slices.Insert(node, 0, controlChild(control)), nil
+	return append(slices.Insert(node, 0, controlChild(control)), upgrades(s, serverFollower(s))), nil
 }
 
 func bypassProxy(s *config.Settings, ips []netip.Addr) {

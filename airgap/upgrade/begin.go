@@ -1,0 +1,81 @@
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"skerry/internal/datadir"
+	"skerry/internal/health"
+	"skerry/internal/progress"
+	"skerry/internal/release"
+)
+
+// Request is an upgrade of this machine.
+type Request struct {
+	// Fetch writes a verified binary at path.
+	Fetch func(ctx context.Context, path string) (release.Binary, error)
+	// Prepare may refuse the attempt, and fills in its Snapshot and Excused.
+	Prepare func(context.Context, *Attempt) error
+	Rollout string
+	Limits
+}
+
+// ErrCurrent means that the binary to upgrade to is the installed one.
+var ErrCurrent = errors.New("this binary is installed already")
+
+// Begin puts a binary on trial from Skerry's next start. If it fails, nothing has changed.
+func (in Installation) Begin(ctx context.Context, request Request) (a Attempt, err error) {
+	lock, err := in.lock(ctx)
+	if err != nil {
+		return a, err
+	}
+	defer lock.Close()
+	r, err := in.read()
+	if err != nil {
+		return a, err
+	}
+	if r.State == OnTrial {
+		return a, ErrBusy
+	}
+	a = Attempt{State: OnTrial, Rollout: request.Rollout, Limits: request.Limits}
+	if a.From, err = release.Inspect(string(in)); err != nil {
+		return a, err
+	}
+	next := in.file(nextSuffix)
+	defer func() {
+		if err != nil {
+			_ = os.Remove(next) // it may not have come
+		}
+	}()
+	if err := needSpace(in.dir(), a.From.Size+a.From.Size/4); err != nil {
+		return a, err
+	}
+	if a.To, err = request.Fetch(ctx, next); err != nil {
+		return a, err
+	}
+	switch {
+	case a.To.Digest == a.From.Digest:
+		return a, ErrCurrent
+	case a.To.Arch != a.From.Arch:
+		return a, health.Problemf("use "+release.FileName(a.From.Arch), "the binary is for %s, and this machine runs %s", a.To.Arch, a.From.Arch)
+	}
+	if err := request.Prepare(ctx, &a); err != nil {
+		return a, err
+	}
+	return a, in.write(record{Attempt: a, FromFormat: datadir.Format, PreviousFormat: r.PreviousFormat})
+}
+
+func needSpace(dir string, bytes int64) error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	if free := stat.Bavail * uint64(stat.Bsize); free < uint64(bytes) {
+		return health.Problemf("free some space", "%s has %s free, and the upgrade needs %s", dir, progress.Size(int64(free)), progress.Size(bytes))
+	}
+	return nil
+}
