@@ -87,9 +87,15 @@ func (p *Process) Signal(t testing.TB, signal syscall.Signal) {
 // Wait returns the exit code, which is -1 if a signal ended the process.
 func (p *Process) Wait(t testing.TB) int {
 	t.Helper()
+	return p.WaitUpTo(t, Patience)
+}
+
+// WaitUpTo is Wait for a process that does many things in turn.
+func (p *Process) WaitUpTo(t testing.TB, limit time.Duration) int {
+	t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-time.After(limit):
 		t.Fatalf("gave up waiting for %s to exit", p.name)
 	}
 	return p.cmd.ProcessState.ExitCode()
