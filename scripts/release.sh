@@ -1,6 +1,5 @@
 #!/bin/sh
-# Makes a release in dist/. docs/releases.md lists the settings. With `for-vm`, it
-# makes one without packages in .cache/vm/release, for scripts/vm.sh.
+# Makes a release in dist/. docs/releases.md lists the settings.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/goenv.sh
@@ -8,15 +7,6 @@ cd "$(dirname "$0")/.."
 . scripts/arch.sh
 
 nfpm_version=v2.48.0
-
-case "$*" in
-'') target=dist formats='deb rpm' ;;
-for-vm) target=.cache/vm/release formats= ;;
-*)
-	echo "usage: $0 [for-vm]" >&2
-	exit 2
-	;;
-esac
 
 architectures=${SKERRY_ARCH:-amd64 arm64 armv7}
 dist=dist
@@ -32,7 +22,7 @@ export LC_ALL=C SOURCE_DATE_EPOCH="$epoch" SKERRY_VERSION="$release"
 
 tool=$PWD/.cache/release/tool
 nfpm=$PWD/.cache/bin/nfpm
-# A failed build leaves the last release as it was.
+# A failed build leaves the last release in dist/ as it was.
 out=$PWD/.cache/release/dist
 
 choose_key() {
@@ -93,7 +83,7 @@ describe() {
 # package ARCH names the files as the binaries are named: a forge would rewrite
 # the ~ that the formats' own names have for a prerelease.
 package() {
-	for format in $formats; do
+	for format in deb rpm; do
 		PACKAGE_ARCH=$(echo "$1" | sed s/armv7/arm7/) PACKAGE_BINARY=$work/skerry \
 			PACKAGE_MAINTAINER=${SKERRY_MAINTAINER:-Skerry} \
 			"$nfpm" package --config packaging/nfpm.yaml --target "$out/skerry-linux-$1.$format" >/dev/null
@@ -104,12 +94,12 @@ for arch in $architectures; do (use_arch "$arch"); done
 # shellcheck disable=SC2086 # one word for each architecture
 scripts/deps.sh release $architectures
 rm -rf "$out"
-mkdir -p "$out" "$(dirname "$target")"
+mkdir -p "$out"
 go build -o "$tool" ./scripts/release
 choose_key
 fill_installer
 [ -n "$download_url" ] || echo "SKERRY_DOWNLOAD_URL is not set: users must tell install.sh where the release is." >&2
-[ -z "$formats" ] || go version -m "$nfpm" 2>/dev/null | grep -q "nfpm/v2.$nfpm_version" ||
+go version -m "$nfpm" 2>/dev/null | grep -q "nfpm/v2.$nfpm_version" ||
 	GOBIN=${nfpm%/*} go install "github.com/goreleaser/nfpm/v2/cmd/nfpm@$nfpm_version"
 
 for arch in $architectures; do
