@@ -195,7 +195,7 @@ func (n *node) gossipLocal() gossip.Local {
 	m, status := n.membership(), n.link.Status()
 	local := gossip.Local{
 		Node: n.Node.Name, IP: n.NodeIPs[0], Key: m.Cluster.GossipKey, Others: gossip.Addresses(n.otherNodes()),
-		Hints: gossip.Hints{Linked: status.Direct(), Servers: m.Cluster.Servers},
+		Hints: gossip.Hints{Linked: status.Direct(), Servers: m.Cluster.Servers, Images: n.runtime.imageHint()},
 	}
 	if n.Issue == nil {
 		local.Hints.Servers = distinct(append([]string{m.Reached}, m.Cluster.Servers...))

@@ -62,7 +62,7 @@ func (n *node) openHub() error {
 	}
 	n.runtime.memory = n.hub
 	n.runtime.offline = func() bool { return !n.link.Status().Connected }
-	n.runtime.depots = n.depots()
+	n.runtime.depots, n.runtime.holders = n.depots(), n.holders
 	view := onsite.View{Node: n.Node.Name, Pods: n.hub.Pods, Table: kubelet.PodTable, Runtime: n.runtime.endpoint()}
 	return errors.Join(hub.Listen(kubeconfigFile, n.hub), hub.Listen(paths.LocalKubeconfig, view.Handler()))
 }
@@ -118,7 +118,7 @@ func (n *node) otherNodes() []*corev1.Node {
 
 // runPeers opens the peer port once there is another node.
 func (n *node) runPeers(ctx context.Context, report func(error)) error {
-	offer := peers.Offer{ReadyPods: n.hub.ReadyPods, Server: func() (string, bool) {
+	offer := peers.Offer{ReadyPods: n.hub.ReadyPods, Images: sharedImages{n.runtime}, Server: func() (string, bool) {
 		status := n.link.Status()
 		return status.Server, status.Direct()
 	}}
@@ -129,10 +129,11 @@ func (n *node) runPeers(ctx context.Context, report func(error)) error {
 			return nil
 		}
 		if err := n.peers().Serve(ctx, offer); err != nil {
-			return health.Warning(health.Problemf("free the port; only relaying and islands need it", "cannot serve other nodes: %w", err))
+			return health.Warning(health.Problemf("free the port; only relaying, islands and sharing images need it", "cannot serve other nodes: %w", err))
 		}
 		serving = true
 		go n.peers().Probe(ctx, watch)
+		go n.advertiseImages(ctx)
 		return nil
 	})
 }

@@ -9,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
+	"github.com/distribution/reference"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -28,6 +30,7 @@ import (
 	"skerry/internal/log"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
+	"skerry/internal/supply"
 	"skerry/netplugin"
 )
 
@@ -45,11 +48,13 @@ type runtime struct {
 
 	store     *images.Store // set before haveStore closes
 	haveStore chan struct{}
+	summary   atomic.Pointer[supply.Summary] // of what the store shares, once there is another node
 
 	// These are nil when no kubelet runs.
 	memory  *hub.Hub
 	offline func() bool
 	depots  []images.Depot
+	holders func(reference.Named) (likely, others []images.Node)
 	admit   func(ctx context.Context, pod string, ips []netip.Addr) error
 }
 
@@ -159,7 +164,8 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 	defer daemon.Close()
 	r.store = images.New(images.Options{
 		Client: daemon, CRI: runtimeapi.NewImageServiceClient(daemon.Conn().(*grpc.ClientConn)),
-		Snapshotter: r.Node.Snapshotter, Registries: mirrors, Depots: r.depots,
+		Snapshotter: r.Node.Snapshotter, Registries: mirrors,
+		Depots: r.depots, Nodes: r.holders, SharePrivate: r.Cluster.EmbeddedRegistry,
 	})
 	close(r.haveStore)
 	if r.Node.PauseImage == "" {

@@ -107,7 +107,7 @@ func (s *Store) pullFromDepot(ctx context.Context, name reference.Named, onlyNew
 				return img, nil
 			}
 		}
-		img, err := s.take(ctx, name, l, l.target, func(img image) error { return s.recordFromDepot(ctx, img, l.Depot, seen) })
+		img, err := s.take(ctx, name, l, supply.Offer{Target: l.target, Origin: supply.Imported}, func(img image) error { return s.recordFromDepot(ctx, img, l.Depot, seen) })
 		if errors.Is(err, errOtherPlatform) {
 			missing = fmt.Errorf("%w for this machine: the %s depot lists it, but %w", errNotListed, l.Name, err)
 			continue

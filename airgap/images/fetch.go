@@ -29,12 +29,14 @@ const (
 	// maxFruitless is how many tries in a row may bring nothing.
 	maxFruitless = 3
 	maxNesting   = 4
+	// callSize is how much of a blob one call to containerd carries.
+	callSize = 256 << 10
 )
 
 var errOtherPlatform = errors.New("it has no image for " + platforms.Format(platforms.DefaultSpec()))
 
 // take fetches and unpacks an image from a supplier, and has record name it.
-func (s *Store) take(ctx context.Context, name reference.Named, from supply.Supplier, target ocispec.Descriptor, record func(image) error) (image, error) {
+func (s *Store) take(ctx context.Context, name reference.Named, from supply.Supplier, offer supply.Offer, record func(image) error) (image, error) {
 	unlock, err := s.lockName(ctx, name)
 	if err != nil {
 		return image{}, err
@@ -47,12 +49,15 @@ func (s *Store) take(ctx context.Context, name reference.Named, from supply.Supp
 		return image{}, fmt.Errorf("taking a lease from containerd: %w", err)
 	}
 	leased := leases.WithLease(ctx, lease.ID)
-	id, err := fetcher{s.opts.Client.ContentStore(), from, name}.image(leased, target)
+	id, err := fetcher{s.opts.Client.ContentStore(), from, name}.image(leased, offer.Target)
 	if err != nil {
 		return image{}, err
 	}
-	img := image{name, target, id.String()}
+	img := image{name, offer.Target, id.String()}
 	if err := s.unpack(leased, img); err != nil {
+		return image{}, err
+	}
+	if err := s.noteOrigin(ctx, img.target, max(offer.Origin, supply.Copied)); err != nil {
 		return image{}, err
 	}
 	if err := record(img); err != nil {
@@ -213,8 +218,7 @@ func (f fetcher) copy(ctx context.Context, to io.Writer, desc ocispec.Descriptor
 		return 0, err
 	}
 	defer body.Close()
-	// Each write is a call to containerd, so the buffer is large.
-	n, err := io.CopyBuffer(watchedWriter{to, watchdog}, io.LimitReader(body, desc.Size-offset), make([]byte, 256<<10))
+	n, err := io.CopyBuffer(watchedWriter{to, watchdog}, io.LimitReader(body, desc.Size-offset), make([]byte, callSize))
 	if err == nil && offset+n < desc.Size {
 		err = io.ErrUnexpectedEOF
 	}

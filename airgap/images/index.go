@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -142,20 +143,33 @@ func runnable(ctx context.Context, store content.Provider, name reference.Named,
 // presentPlatforms returns the platforms under desc whose manifest and config
 // can be read.
 func presentPlatforms(ctx context.Context, store content.Provider, desc ocispec.Descriptor) (present []ocispec.Platform) {
-	// Each blob is read once, however many indexes name it.
-	for queue, seen := []ocispec.Descriptor{desc}, map[digest.Digest]bool{}; len(queue) > 0; queue = queue[1:] {
-		desc := queue[0]
-		if seen[desc.Digest] || desc.Digest.Validate() != nil || desc.Size > maxIndexSize || isAttachment(desc) {
-			continue
-		}
-		seen[desc.Digest] = true
-		if ctrimages.IsConfigType(desc.MediaType) {
+	for desc := range reachable(ctx, store, desc) {
+		if ctrimages.IsConfigType(desc.MediaType) && desc.Size <= maxIndexSize {
 			if p, err := ctrimages.ConfigPlatform(ctx, store, desc); err == nil {
 				present = append(present, p)
 			}
-		} else if children, err := ctrimages.Children(ctx, store, desc); err == nil {
-			queue = append(queue, children...)
 		}
 	}
 	return present
+}
+
+// reachable yields desc and all that it leads to, but for attachments. Each blob
+// comes once, however many indexes name it, and need not be present.
+func reachable(ctx context.Context, store content.Provider, desc ocispec.Descriptor) iter.Seq[ocispec.Descriptor] {
+	return func(yield func(ocispec.Descriptor) bool) {
+		for queue, seen := []ocispec.Descriptor{desc}, map[digest.Digest]bool{}; len(queue) > 0; queue = queue[1:] {
+			desc := queue[0]
+			if seen[desc.Digest] || desc.Digest.Validate() != nil || isAttachment(desc) {
+				continue
+			}
+			seen[desc.Digest] = true
+			if !yield(desc) {
+				return
+			}
+			if desc.Size <= maxIndexSize {
+				children, _ := ctrimages.Children(ctx, store, desc) // what cannot be read leads nowhere
+				queue = append(queue, children...)
+			}
+		}
+	}
 }

@@ -40,6 +40,10 @@ type Options struct {
 	Registries *registries.Config
 	// Depots come before registries. When several have news of a tag, the first counts.
 	Depots []Depot
+	// Nodes, which may be nil, picks those to ask for an image, and those to ask after them.
+	Nodes func(reference.Named) (likely, others []Node)
+	// SharePrivate offers other nodes the images that were pulled with credentials, too.
+	SharePrivate bool
 }
 
 // Store is a node's images. Its methods may be called concurrently.
@@ -53,6 +57,9 @@ type Store struct {
 func New(opts Options) *Store {
 	if opts.Registries == nil {
 		opts.Registries = &registries.Config{}
+	}
+	if opts.Nodes == nil {
+		opts.Nodes = func(reference.Named) (_, _ []Node) { return nil, nil }
 	}
 	return &Store{opts: opts}
 }

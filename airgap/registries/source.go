@@ -23,6 +23,8 @@ type Source struct {
 	Host string
 	// Resolver fetches the image from there, under the image's original name.
 	Resolver remotes.Resolver
+	// Private is whether it may be shown a login or a client certificate.
+	Private bool
 }
 
 // Sources returns the places to try for an image, in order. pod is the login
@@ -36,7 +38,8 @@ func (c *Config) Sources(image reference.Named, pod Login) []Source {
 			a.login = pod
 		}
 		host := registryHost(e, a)
-		sources = append(sources, Source{Host: e.Host, Resolver: renamingResolver{
+		private := a.login != (Login{}) || a.tls != nil && len(a.tls.certificates) > 0
+		sources = append(sources, Source{Host: e.Host, Private: private, Resolver: renamingResolver{
 			Resolver: docker.NewResolver(docker.ResolverOptions{
 				Hosts: func(string) ([]docker.RegistryHost, error) { return []docker.RegistryHost{host}, nil },
 			}),

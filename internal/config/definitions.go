@@ -190,6 +190,8 @@ func clusterSettings(c *Cluster) []setting {
 			help: "Masquerade IPv6 traffic that leaves the pod network"},
 		{name: "flannel-external-ip", into: boolean(&c.FlannelExternalIP),
 			help: "Send pod traffic to the nodes' external addresses"},
+		{name: "embedded-registry", into: boolean(&c.EmbeddedRegistry),
+			help: "Let nodes also share the images that they pulled with credentials"},
 		{name: "disable-kube-proxy", into: boolean(&c.DisableKubeProxy),
 			help: "Do not run kube-proxy"},
 		{name: "disable-network-policy", into: boolean(&c.DisableNetworkPolicy),

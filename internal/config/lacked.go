@@ -35,7 +35,6 @@ func lackedServerSettings() []setting {
 		ignore("Helm runs in Skerry itself, with no image", valued("helm-job-image")),
 		ignore("load balancers need no pods", valued("servicelb-namespace")),
 		ignore("Skerry's own components need no images", valued("system-default-registry").with("", "SYSTEM_DEFAULT_REGISTRY")),
-		ignore("nodes do not share images", onOff("embedded-registry")),
 		ignore("clients can never add names to the API's certificate", onOff("tls-san-security")),
 		ignore("Skerry has no supervisor port", onOff("supervisor-metrics")),
 	)

@@ -78,6 +78,8 @@ type Cluster struct {
 	FlannelIPv6Masq   bool   `json:"flannelIPv6Masq"`
 	FlannelExternalIP bool   `json:"flannelExternalIP"`
 
+	EmbeddedRegistry bool `json:"embeddedRegistry"` // nodes share images that took credentials, too
+
 	DisableKubeProxy     bool     `json:"disableKubeProxy"`
 	DisableNetworkPolicy bool     `json:"disableNetworkPolicy"`
 	Disabled             []string `json:"disabled"` // add-ons, by the names that --disable takes

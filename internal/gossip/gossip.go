@@ -1,5 +1,6 @@
-// Package gossip spreads hints between nodes: who is alive, and where the
-// servers are. Nothing depends on them getting through, and nothing trusts them.
+// Package gossip spreads hints between nodes: who is alive, where the servers
+// are, and who has which image. Nothing depends on them getting through, and
+// nothing trusts them.
 package gossip
 
 import (

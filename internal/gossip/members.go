@@ -22,6 +22,8 @@ type Hints struct {
 	Linked bool `json:"linked,omitempty"`
 	// Servers are the host:port addresses at which it knows servers.
 	Servers []string `json:"servers,omitempty"`
+	// Images is a summary of those that it shares.
+	Images string `json:"images,omitempty"`
 }
 
 // Peer is another node, as gossip sees it.
@@ -45,10 +47,16 @@ type message struct {
 	Hints
 }
 
+// encode gives up the images before any server, since a Node carries them too.
 func encode(h Hints) []byte {
-	for h.Servers = h.Servers[:min(len(h.Servers), maxServers)]; ; h.Servers = h.Servers[:len(h.Servers)-1] {
-		if text, _ := json.Marshal(message{hintsVersion, h}); len(text) <= memberlist.MetaMaxSize {
+	for h.Servers = h.Servers[:min(len(h.Servers), maxServers)]; ; {
+		switch text, _ := json.Marshal(message{hintsVersion, h}); {
+		case len(text) <= memberlist.MetaMaxSize:
 			return text
+		case h.Images != "":
+			h.Images = ""
+		default:
+			h.Servers = h.Servers[:len(h.Servers)-1]
 		}
 	}
 }

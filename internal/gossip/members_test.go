@@ -12,7 +12,7 @@ import (
 func TestHintsFitTheirLimit(t *testing.T) {
 	for length := range 300 {
 		servers := slices.Repeat([]string{strings.Repeat("a", length) + ":6443"}, 12)
-		text := encode(Hints{Linked: true, Servers: servers})
+		text := encode(Hints{Linked: true, Servers: servers, Images: strings.Repeat("i", 258)})
 		if got := decode(text); len(text) > memberlist.MetaMaxSize || !got.Linked || len(got.Servers) == 0 || got.Servers[0] != servers[0] {
 			t.Fatalf("names of %d bytes: %d bytes decode to %+v", length, len(text), got)
 		}

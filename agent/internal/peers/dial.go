@@ -20,9 +20,8 @@ const (
 	relayAnswer = "HTTP/1.1 101 Switching Protocols\r\n\r\n"
 )
 
-// dial tries all of a node's addresses at once.
-func (p Peers) dial(ctx context.Context, node *corev1.Node) (net.Conn, error) {
-	dialer := tls.Dialer{Config: &tls.Config{
+func (p Peers) clientTLS(node *corev1.Node) *tls.Config {
+	return &tls.Config{
 		MinVersion:           tls.VersionTLS13,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return p.Identity.Client().Load() },
 		// The check below replaces the usual one: it goes by the node's name.
@@ -34,7 +33,12 @@ func (p Peers) dial(ctx context.Context, node *corev1.Node) (net.Conn, error) {
 			}
 			return err
 		},
-	}}
+	}
+}
+
+// dial tries all of a node's addresses at once.
+func (p Peers) dial(ctx context.Context, node *corev1.Node) (net.Conn, error) {
+	dialer := tls.Dialer{Config: p.clientTLS(node)}
 	var attempts []func(context.Context) (net.Conn, error)
 	for _, address := range addresses(node) {
 		attempts = append(attempts, func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", address.String()) })

@@ -1,6 +1,6 @@
-// Package peers is what nodes do for each other when a server is out of reach:
-// they tell which of their pods are ready, and lend their link. Both sides of
-// every connection prove to be nodes of this cluster.
+// Package peers is what nodes do for each other: they share images, and when a
+// server is out of reach, tell which of their pods are ready and lend their
+// link. Both sides of every connection prove to be nodes of this cluster.
 package peers
 
 import (

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/netutil"
 	"k8s.io/apimachinery/pkg/types"
 
+	"skerry/internal/supply"
 	"skerry/internal/tunnel"
 	"skerry/internal/wire"
 )
@@ -24,6 +25,7 @@ const maxConnections = 512
 // Offer is what this node gives its peers.
 type Offer struct {
 	ReadyPods func() []types.UID
+	Images    supply.Supplier
 	// Server returns the server that this node reaches by itself, if any. A
 	// relay goes nowhere else, and the peer's TLS runs through it end to end.
 	Server func() (address string, ok bool)
@@ -40,6 +42,7 @@ func (p Peers) Serve(ctx context.Context, offer Offer) error {
 		_ = json.NewEncoder(w).Encode(offer.ReadyPods())
 	})
 	mux.HandleFunc("GET "+relayRoute, offer.relay)
+	mux.Handle("GET "+supply.Route, supply.Handler(offer.Images, imageUploads))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 30 * time.Second}
 	context.AfterFunc(ctx, func() { server.Close() })
 	go func() {

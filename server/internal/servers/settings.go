@@ -32,6 +32,7 @@ func SharedSettings(s *config.Settings, r *keyring.Ring) Settings {
 		"flannel-backend":             s.Cluster.FlannelBackend,
 		"flannel-ipv6-masq":           strconv.FormatBool(s.Cluster.FlannelIPv6Masq),
 		"flannel-external-ip":         strconv.FormatBool(s.Cluster.FlannelExternalIP),
+		"embedded-registry":           strconv.FormatBool(s.Cluster.EmbeddedRegistry),
 		"disable-kube-proxy":          strconv.FormatBool(s.Cluster.DisableKubeProxy),
 		"disable":                     list(slices.Compact(slices.Sorted(slices.Values(s.Cluster.Disabled)))),
 		"disable-network-policy":      strconv.FormatBool(s.Cluster.DisableNetworkPolicy),
