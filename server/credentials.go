@@ -17,6 +17,7 @@ import (
 	"skerry/internal/log"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
+	"skerry/internal/token"
 	"skerry/internal/wire"
 	"skerry/server/internal/keyring"
 	"skerry/server/internal/pki"
@@ -144,6 +145,7 @@ func (c *control) certificates() supervise.Component {
 		Routes: func(mux *http.ServeMux) {
 			mux.Handle("POST "+certs.RenewRoute, localapi.Do(wake.Fire))
 			mux.Handle("POST "+admin.RotateCARoute, localapi.Handle(c.rotateCA))
+			mux.Handle("POST "+token.EntranceRoute, localapi.Handle(c.entrance))
 		},
 	}
 }

@@ -69,7 +69,7 @@ func rootCommand() *cobra.Command {
 		serverCommand(), agentCommand(), killallCommand(), tokenCommand(), snapshotCommand(), certificateCommand(), secretsEncryptCommand(),
 		childCommand(daemon.ControlCommand, daemon.Control), childCommand(server.ControllersCommand, daemon.Controllers),
 		childCommand(helmjob.Command, daemon.Helm), childCommand(ingress.Command, daemon.Ingress),
-		bundleCommand(), upgradeCommand(), serviceCommand(), statusCommand(), doctorCommand(), devCommand(), versionCommand(),
+		bundleCommand(), upgradeCommand(), serviceCommand(), uninstallCommand(), statusCommand(), doctorCommand(), devCommand(), versionCommand(),
 	)
 	for _, t := range tools() {
 		root.AddCommand(t.command())

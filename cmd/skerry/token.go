@@ -1,15 +1,19 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"skerry/internal/config"
 	"skerry/internal/health"
 	"skerry/internal/token"
 )
@@ -31,6 +35,9 @@ func tokenCreateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&t.Description, "description", "", "what it is for")
 	cmd.Flags().StringSliceVar(&t.Usages, "usages", []string{"signing", "authentication"}, "what it may do; joining needs authentication")
 	cmd.Flags().StringSliceVar(&t.Groups, "groups", nil, "groups to record with it")
+	printJoin := cmd.Flags().Bool("print-join", false, "print a command that installs and joins a machine, with no internet")
+	var entrance token.Entrance
+	cmd.Flags().StringVarP(&entrance.URL, "server", "s", "", "with --print-join, the `url` at which that machine reaches a server; this one's by default")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *ttl < 0 {
 			return health.Problemf("give a time such as 1h, or 0 for ever", "--ttl is negative")
@@ -38,13 +45,35 @@ func tokenCreateCommand() *cobra.Command {
 		if *ttl > 0 {
 			t.Expires = new(time.Now().Add(*ttl))
 		}
+		if *printJoin {
+			if err := findEntrance(cmd.Context(), &entrance, t); err != nil {
+				return err
+			}
+		}
 		t.Token = strings.Join(args, "")
 		if err := askServer(cmd.Context(), http.MethodPost, token.BootstrapRoute, t, &t); err != nil {
 			return err
 		}
-		return show(t, func(w io.Writer) { fmt.Fprintln(w, t.Token) })
+		if *printJoin {
+			t.Join = entrance.JoinLine(t.Token)
+		}
+		return show(t, func(w io.Writer) { fmt.Fprintln(w, cmp.Or(t.Join, t.Token)) })
 	}
 	return cmd
+}
+
+func findEntrance(ctx context.Context, e *token.Entrance, t token.Bootstrap) error {
+	if !slices.Contains(t.Usages, "authentication") {
+		return health.Problemf("add it to --usages", "a token without the usage authentication joins nothing")
+	}
+	if e.URL != "" {
+		address, err := config.ServerAddress(e.URL)
+		if err != nil {
+			return fmt.Errorf("--server: %w", err)
+		}
+		e.URL = "https://" + address
+	}
+	return askServer(ctx, http.MethodPost, token.EntranceRoute, *e, e)
 }
 
 func tokenListCommand() *cobra.Command {

@@ -13,3 +13,6 @@ func Variables(flag string) []string {
 	}
 	return nil
 }
+
+// ServerAddress reads a value of --server, and returns its host:port.
+func ServerAddress(url string) (string, error) { return parseServerURL(url) }

@@ -19,6 +19,8 @@ type Bootstrap struct {
 	Expires     *time.Time `json:"expires,omitempty"`
 	Usages      []string   `json:"usages"`
 	Groups      []string   `json:"groups,omitempty"`
+	// Join is the command that installs and joins a machine, if that was asked for.
+	Join string `json:"join,omitempty"`
 }
 
 // Rotation changes the server token.

@@ -16,7 +16,7 @@ import (
 	"skerry/internal/wire"
 )
 
-// Records is a folder with an empty file for each volume that this node has made.
+// Records is a folder with a file for each volume that this node has made, which holds its path.
 type Records string
 
 // check refuses a path that the provisioner would not have chosen.
@@ -38,7 +38,18 @@ func (r Records) Make(v wire.Volume) error {
 	if err := errors.Join(atomicfile.MkdirAll(v.Path, 0o700), os.Chmod(v.Path, 0o777), atomicfile.SyncDir(v.Path)); err != nil {
 		return err
 	}
-	return atomicfile.Write(record, nil, 0o600)
+	return atomicfile.Write(record, []byte(v.Path), 0o600)
+}
+
+// Folders lists the volumes' folders.
+func (r Records) Folders() (folders []string) {
+	records, _ := os.ReadDir(string(r)) // a node that has made none has no records
+	for _, record := range records {
+		if path, _ := os.ReadFile(filepath.Join(string(r), record.Name())); check(wire.Volume{Name: record.Name(), Path: string(path)}) == nil {
+			folders = append(folders, string(path))
+		}
+	}
+	return folders
 }
 
 // Delete removes a volume's folder. It follows no link, and enters no mount.

@@ -20,6 +20,7 @@ import (
 	"skerry/internal/host"
 	"skerry/internal/log"
 	"skerry/internal/paths"
+	"skerry/internal/service"
 	"skerry/internal/supervise"
 )
 
@@ -79,13 +80,16 @@ func takeOver(ctx context.Context) (*os.File, error) {
 	}
 }
 
-// stopProcess goes through systemd if that would otherwise restart the process.
+// stopProcess goes through the init if that would otherwise restart the process.
 func stopProcess(ctx context.Context, pid int) error {
 	cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	for line := range strings.Lines(string(cgroups)) {
 		if unit := path.Base(strings.TrimSpace(line)); host.Systemd() && strings.HasPrefix(unit, "skerry") && strings.HasSuffix(unit, ".service") {
 			return exec.CommandContext(ctx, "systemctl", "stop", "--", unit).Run()
 		}
+	}
+	if installed, _ := service.Installed(); installed.Init == service.OpenRC && installed.Active(ctx) {
+		return installed.Stop(ctx)
 	}
 	if err := syscall.Kill(pid, syscall.SIGTERM); !errors.Is(err, syscall.ESRCH) {
 		return err
