@@ -37,12 +37,14 @@ func FindInit() (Init, error) {
 }
 
 // Running reports whether the machine was booted with it.
-func (i Init) Running() bool {
+func (i Init) Running(ctx context.Context) bool {
 	if i == OpenRC {
 		_, err := os.Stat("/run/openrc/softlevel")
 		return err == nil
 	}
-	return host.Systemd()
+	// Unlike a look at /run, this knows a chroot. It fails for all but "running".
+	state, _ := host.Output(ctx, "systemctl", "is-system-running")
+	return state != "" && state != "offline" && state != "unknown"
 }
 
 // do runs the command of the service's own init.
@@ -66,7 +68,7 @@ func (s Service) do(ctx context.Context, systemd, openRC string) error {
 
 // Reload makes the init read the service's files again.
 func (s Service) Reload(ctx context.Context) error {
-	if !s.Init.Running() {
+	if !s.Init.Running(ctx) {
 		return nil
 	}
 	return s.do(ctx, "systemctl daemon-reload", "")
@@ -105,7 +107,7 @@ func (s Service) Failed(ctx context.Context) bool {
 
 // Stop stops the service, if it is active. Its pods go on.
 func (s Service) Stop(ctx context.Context) error {
-	if s.Name == "" || !s.Init.Running() || !s.Active(ctx) {
+	if s.Name == "" || !s.Init.Running(ctx) || !s.Active(ctx) {
 		return nil
 	}
 	return s.do(ctx, "systemctl stop NAME.service", "rc-service NAME stop")

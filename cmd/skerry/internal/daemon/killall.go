@@ -88,7 +88,7 @@ func stopProcess(ctx context.Context, pid int) error {
 			return exec.CommandContext(ctx, "systemctl", "stop", "--", unit).Run()
 		}
 	}
-	if installed, _ := service.Installed(); installed.Init == service.OpenRC && installed.Active(ctx) {
+	if installed, _ := service.Installed(); installed.Name != "" && installed.Active(ctx) {
 		return installed.Stop(ctx)
 	}
 	if err := syscall.Kill(pid, syscall.SIGTERM); !errors.Is(err, syscall.ESRCH) {

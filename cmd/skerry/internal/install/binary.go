@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"skerry/internal/atomicfile"
+	"skerry/internal/health"
+	"skerry/internal/release"
+	"skerry/internal/version"
 )
 
 // stagingPrefix starts the name of the script's folder beside the binary.
@@ -23,10 +26,13 @@ func sameFile(a, b string) bool {
 
 // placeBinary renames the binary into place, so that the old one keeps running
 // and a power cut leaves one or the other.
-func (i *installation) placeBinary(_ context.Context) error {
+func (i *installation) placeBinary(ctx context.Context) error {
 	target := i.service.Binary
 	if sameFile(i.self, target) {
 		return nil
+	}
+	if upgraded, err := i.upgrade(ctx); upgraded || err != nil {
+		return err
 	}
 	f, err := os.Open(i.self)
 	if err != nil {
@@ -42,6 +48,29 @@ func (i *installation) placeBinary(_ context.Context) error {
 		i.sayf("Installed %s", target)
 	}
 	return err
+}
+
+// upgrade has a running Skerry of another version take this binary by its own
+// rules, which go back if it does not work.
+func (i *installation) upgrade(ctx context.Context) (upgraded bool, err error) {
+	if !i.starts() || runningProcess() == 0 || i.earlier.Name != "" && i.earlier.Binary != i.service.Binary {
+		return false, nil
+	}
+	installed, unknown := release.Inspect(i.service.Binary)
+	if unknown != nil || installed.Version == version.Get().Version {
+		return false, nil //nolint:nilerr // whatever is there is replaced
+	}
+	next, err := release.Inspect(i.self)
+	if err != nil {
+		return false, err
+	}
+	i.sayf("Upgrading from %s to %s", installed.Version, next.Version)
+	cmd := exec.CommandContext(ctx, i.service.Binary, "upgrade", i.self, "--sha256", next.Digest.Encoded())
+	cmd.Stdout, cmd.Stderr = i.out, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return false, health.Problemf("see above, and `skerry upgrade --status`", "the upgrade did not succeed, and no setting was changed: %w", err)
+	}
+	return true, nil
 }
 
 // link gives the bundled tools their own names, where the machine lacks them.

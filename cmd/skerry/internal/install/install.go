@@ -42,7 +42,7 @@ func Install(ctx context.Context, args []string, out io.Writer) error {
 		return err
 	}
 	i := &installation{out: out}
-	if err := i.plan(args); err != nil {
+	if err := i.plan(ctx, args); err != nil {
 		return err
 	}
 	if err := i.examine(ctx); err != nil {
@@ -63,7 +63,7 @@ func Install(ctx context.Context, args []string, out io.Writer) error {
 
 func (i *installation) starts() bool { return !i.SkipEnable && !i.SkipStart }
 
-func (i *installation) plan(args []string) (err error) {
+func (i *installation) plan(ctx context.Context, args []string) (err error) {
 	var ignored, warnings []string
 	if i.Options, ignored, err = service.ReadOptions(os.Getenv); err != nil {
 		return err
@@ -78,7 +78,7 @@ func (i *installation) plan(args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	if i.starts() && !manager.Running() {
+	if i.starts() && !manager.Running(ctx) {
 		return health.Problemf("to prepare an image, set INSTALL_SKERRY_SKIP_START=true", "%s is installed, but is not running", manager)
 	}
 	args = slices.Concat(i.Exec, args)

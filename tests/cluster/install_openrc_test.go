@@ -1,0 +1,60 @@
+package cluster
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"skerry/tests/harness"
+)
+
+// addOpenRC unpacks Debian's OpenRC in a host, which then looks booted by it.
+func addOpenRC(t *testing.T, h *harness.Host) {
+	t.Helper()
+	download := exec.CommandContext(t.Context(), "apt-get", "download", "openrc", "librc1", "libeinfo1")
+	download.Dir = t.TempDir()
+	if out, err := download.CombinedOutput(); err != nil {
+		t.Skipf("this test needs Debian's OpenRC packages: %v\n%s", err, out)
+	}
+	packages, _ := filepath.Glob(download.Dir + "/*.deb") // the pattern is valid
+	h.Run(t, "sh", "-c", "rm -rf /usr/local/sbin/systemctl /etc/init.d/* /etc/runlevels")
+	for _, file := range packages {
+		deb, err := os.ReadFile(file)
+		harness.Must(t, err)
+		h.WriteFile(t, "/tmp/package.deb", string(deb), 0o644)
+		h.Run(t, "sh", "-c", "dpkg-deb --fsys-tarfile /tmp/package.deb | tar -x -C / --keep-directory-symlink --exclude='./etc/init.d/*'")
+	}
+	h.Run(t, "sh", "-c", "mkdir -p /run/openrc /etc/runlevels/default && echo default >/run/openrc/softlevel && rc-update --update")
+}
+
+func TestAirgapInstallUnderOpenRC(t *testing.T) {
+	harness.Slow(t, "airgap")
+	t.Parallel()
+	h := bareHost(t, harness.NewNetwork(t), "server")
+	addOpenRC(t, h)
+	publishRelease(t, h, releaseFolder, harness.SkerryBinary())
+	before := footprint(t, h)
+
+	out := h.Run(t, "env", "CONTAINERD_ODD="+awkwardValue, "sh", releaseFolder+"/install.sh", "--etcd-snapshot-dir", "/var/"+awkwardValue)
+	expectText(t, out, "/etc/init.d/skerry", "is ready")
+	expectText(t, h.Run(t, "rc-update", "show", "default"), "skerry")
+	pid, args, env := serviceProcess(t, h)
+	if !slices.Contains(env, "CONTAINERD_ODD="+awkwardValue) || !slices.Contains(args, "--etcd-snapshot-dir=/var/"+awkwardValue) {
+		t.Errorf("the service has the arguments %q and the variables %q", args, env)
+	}
+	expectText(t, h.Run(t, "skerry", "service", "install"), "not restarted")
+
+	h.Run(t, "kill", pid)
+	harness.Eventually(t, "OpenRC to start Skerry again", func() error {
+		return harness.Contains(strings.Replace(h.ReadFile(t, "/var/log/skerry.log"), harness.ReadyLine, "", 1), harness.ReadyLine)
+	})
+	h.Run(t, "skerry", "killall")
+	_, err := h.Try("rc-service", "skerry", "status")
+	expectError(t, err, "stopped")
+
+	h.Run(t, "skerry", "uninstall", "--purge")
+	expectFootprint(t, h, before)
+}
