@@ -18,7 +18,7 @@ type machine struct{ dir string }
 func newMachine(t *testing.T, uname string, bits byte) machine {
 	t.Helper()
 	m := machine{t.TempDir()}
-	for _, name := range strings.Fields("sh sed tr cut cp rm mkdir mktemp chmod dirname sha256sum xz") {
+	for _, name := range strings.Fields("sh true cat sed tr cut cp rm mkdir mktemp chmod dirname sha256sum xz") {
 		if path, err := exec.LookPath(name); err == nil {
 			m.write(t, "path/"+name, "#!/bin/sh\nexec "+path+` "$@"`)
 		}
@@ -94,6 +94,33 @@ func TestScriptChoosesAndRefuses(t *testing.T) {
 		if left, _ := os.ReadDir(m.dir + "/bin"); len(left) > 0 {
 			t.Errorf("%s, %s: %s is left", c.uname, c.env, left[0].Name())
 		}
+	}
+}
+
+func TestScriptHandsItsVariablesThroughSudo(t *testing.T) {
+	const token = "a  'b' \"c\" $HOME `id` \\n\nd"
+	m := newMachine(t, "x86_64", 64)
+	m.write(t, "path/id", "#!/bin/sh\necho 1000")
+	m.write(t, "path/sudo", "#!/bin/sh\necho \"$@\" >>"+m.dir+"/log\nexec /usr/bin/env -i PATH=\"$PATH\" \"$@\"")
+	m.write(t, "bin/skerry", "#!/bin/sh\nprintf '<%s>' \"$K3S_TOKEN\" \"$@\"")
+	out, err := m.run(Install, "K3S_TOKEN="+token, "INSTALL_K3S_SKIP_DOWNLOAD=true")
+	if err != nil || !strings.Contains(out, "<"+token+"><service><install><agent>") {
+		t.Errorf("%v:\n%s", err, out)
+	}
+	if log, err := os.ReadFile(m.dir + "/log"); err != nil || strings.Contains(string(log), "'b'") {
+		t.Errorf("sudo was given %s, %v", log, err)
+	}
+}
+
+func TestScriptUnpacksACompressedBinary(t *testing.T) {
+	m := newMachine(t, "x86_64", 64)
+	pack := exec.Command("sh", "-c", "xz skerry-linux-amd64 && sha256sum *.xz >>SHA256SUMS")
+	pack.Dir = m.dir + "/release"
+	if out, err := pack.CombinedOutput(); err != nil {
+		t.Skipf("this test needs xz: %v %s", err, out)
+	}
+	if out, err := m.run(Install); err != nil || !strings.Contains(out, "amd64 service install") {
+		t.Errorf("%v:\n%s", err, out)
 	}
 }
 

@@ -86,7 +86,7 @@ func (o Options) Plan(earlier Service, init Init, self string, args, environ []s
 	if s.Binary = self; o.BinDir != "" {
 		s.Binary = filepath.Join(o.BinDir, "skerry")
 	}
-	if s.Binary != earlier.Binary || s.Binary != self || o.BinDirReadOnly {
+	if s.Binary != earlier.Binary || o.BinDirReadOnly {
 		// Packages own /usr/bin.
 		s.OwnsBinary = o.BinDir != "" && !o.BinDirReadOnly && (s.Binary != self || o.BinDir != "/usr/bin")
 	}

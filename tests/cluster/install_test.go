@@ -18,10 +18,9 @@ import (
 )
 
 const (
-	installedBinary = "/usr/local/bin/skerry"
-	releaseFolder   = "/var/www/release"
-	releaseAddress  = "http://127.0.0.1:8000/release"
-	awkwardValue    = `a  b 'c' "d" $HOME $$ %n \n ` + "`id` *"
+	releaseFolder  = "/var/www/release"
+	releaseAddress = "http://127.0.0.1:8000/release"
+	awkwardValue   = `a  b 'c' "d" $HOME $$ %n \n ` + "`id` *"
 )
 
 // bareHost has no Skerry, and a stand-in for systemctl.
@@ -31,7 +30,7 @@ func bareHost(t *testing.T, lan *harness.Network, name string) *harness.Host {
 	standIn, err := os.ReadFile("testdata/systemctl")
 	harness.Must(t, err)
 	h.WriteFile(t, "/usr/local/sbin/systemctl", string(standIn), 0o755)
-	h.Run(t, "rm", "-f", installedBinary, "/sbin/openrc-run")
+	h.Run(t, "rm", "-f", harness.Installed, "/sbin/openrc-run")
 	t.Cleanup(func() {
 		if log, _ := h.Try("sh", "-c", "tail -n 40 /var/log/stand-in.log /var/log/skerry*.log"); t.Failed() {
 			t.Logf("--- %s: the service's log\n%s", name, log)
@@ -71,10 +70,13 @@ func serviceProcess(t *testing.T, h *harness.Host) (pid string, args, env []stri
 	return pid, read("cmdline"), read("environ")
 }
 
-// footprint is all that an uninstall must leave as it was.
+// footprint is all that an uninstall must leave as it was. It leaves out
+// iptables' own tables and chains, which appear on first use, but not rules in them.
 func footprint(t *testing.T, h *harness.Host) string {
 	t.Helper()
-	return h.Run(t, "sh", "-c", `ip -o link | cut -d: -f2; ip route; nft list ruleset; cut -d' ' -f5 /proc/self/mountinfo | grep -v '^/run/netns$'
+	return h.Run(t, "sh", "-c", `ip -o link | cut -d: -f2; ip route
+		nft list ruleset | grep -vE '^table ip6? (filter|nat|mangle) |chain (INPUT|OUTPUT|FORWARD|(PRE|POST)ROUTING) |policy accept;|^\s*}?$'
+		cut -d' ' -f5 /proc/self/mountinfo | grep -v '^/run/netns$'
 		find /etc/skerry /etc/systemd/system /etc/init.d /etc/runlevels /etc/logrotate.d /usr/local/bin /var/lib /var/log /run/skerry ! -type d ! -name stand-in.log 2>/dev/null | sort`)
 }
 
@@ -115,7 +117,7 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 	h, edge := bareHost(t, lan, "server"), bareHost(t, lan, "edge")
 	publishRelease(t, h, releaseFolder, harness.SkerryBinary())
 	h.Run(t, "busybox", "httpd", "-p", "127.0.0.1:8000", "-h", "/var/www")
-	edge.Run(t, "sh", "-c", "ip link add theirs type bridge && nft add table ip theirs && echo theirs >/usr/local/bin/ctr")
+	edge.Run(t, "sh", "-c", "ip link add theirs type bridge && nft add table ip theirs && nft 'add chain ip theirs in; add rule ip theirs in tcp dport 7 drop' && echo theirs >/usr/local/bin/ctr")
 	edgeBefore := footprint(t, edge)
 	h.AddWorkloadImages(t)
 	edge.AddWorkloadImages(t)
@@ -248,7 +250,7 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		expectText(t, out, "/var/volumes ", "/var/snap $HOME", "snapshot-token-", "registries.yaml", "server/manifests", mounts[1], mounts[2])
 		expectText(t, h.Run(t, "sh", "-c", "cat /var/precious/file /var/volumes/pvc-*/file"), "preciouswritten")
 		h.Run(t, "sh", "-c", `"$0" snapshot verify /var/snap*/on-demand-* --token "$(cat `+dataDir+`/snapshot-token-*)"`, harness.SkerryBinary())
-		for _, gone := range []string{installedBinary, "/usr/local/bin/crictl", "/etc/systemd/system/skerry.service.env", harness.Kubeconfig, dataDir + "/server/db", dataDir + "/server/tls", "/var/lib/kubelet/pods"} {
+		for _, gone := range []string{harness.Installed, "/usr/local/bin/crictl", "/etc/systemd/system/skerry.service.env", harness.Kubeconfig, dataDir + "/server/db", dataDir + "/server/tls", "/var/lib/kubelet/pods"} {
 			if h.Exists(gone) {
 				t.Errorf("%s is left", gone)
 			}

@@ -10,8 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skerry/airgap/upgrade"
 	"skerry/cmd/skerry/internal/daemon"
 	"skerry/internal/config"
+	"skerry/internal/datadir"
 	"skerry/internal/health"
 	"skerry/internal/paths"
 	"skerry/internal/service"
@@ -55,15 +57,11 @@ func Uninstall(ctx context.Context, installed service.Service, settings *config.
 }
 
 func (r *removal) stop(ctx context.Context) error {
-	services := []service.Service{r.service}
-	if manager, err := service.FindInit(); err == nil { // those of a package
-		services = append(services, service.Service{Init: manager, Name: "skerry"}, service.Service{Init: manager, Name: "skerry-agent"})
+	if format, _ := datadir.FormatOf(r.settings.DataDir); format > datadir.Format {
+		return health.Problemf("uninstall with the newer Skerry that wrote it", "%s has the newer format %d", r.settings.DataDir, format)
 	}
-	for _, s := range services {
-		if s.Name == "" {
-			continue
-		}
-		if err := s.Retire(ctx); err != nil {
+	if r.service.Name != "" {
+		if err := r.service.Retire(ctx); err != nil {
 			return err
 		}
 	}
@@ -163,7 +161,7 @@ func (r *removal) removeBinary() error {
 			return err
 		}
 	}
-	if err := r.Remove(filepath.Dir(binary), ".skerry-upgrade", stagingPrefix+"*"); err != nil {
+	if err := r.Remove(filepath.Dir(binary), upgrade.Folder, stagingPrefix+"*"); err != nil {
 		return err
 	}
 	if !r.service.OwnsBinary {

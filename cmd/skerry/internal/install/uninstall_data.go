@@ -35,7 +35,7 @@ var madeData = []string{
 
 // madeByKubelet is the same for the kubelet's folder.
 var madeByKubelet = []string{
-	"pods", "plugins", "plugins_registry", "device-plugins", "pod-resources", "checkpoints", "pki", "image_manager", "*_state", "*_checkpoint",
+	"pods", "pods-api", "plugins", "plugins_registry", "device-plugins", "pod-resources", "checkpoints", "pki", "image_manager", "*_state", "*_checkpoint",
 }
 
 // removeKubelet leaves the folders, which every Kubernetes shares, to a kubelet that runs.

@@ -58,3 +58,42 @@ func TestAirgapInstallUnderOpenRC(t *testing.T) {
 	h.Run(t, "skerry", "uninstall", "--purge")
 	expectFootprint(t, h, before)
 }
+
+func TestAirgapInstallerUpgradesARunningNode(t *testing.T) {
+	harness.Slow(t, "airgap")
+	t.Parallel()
+	h := bareHost(t, harness.NewNetwork(t), "server")
+	publishRelease(t, h, releaseFolder, harness.SkerryBinary())
+	h.Run(t, "sh", releaseFolder+"/install.sh")
+	rerunWith := func(b harness.Build) *harness.Process {
+		harness.Must(t, os.WriteFile(h.Path("/var/"+b.Version), b.Data, 0o644))
+		publishRelease(t, h, "/var/www/"+b.Version, "/var/"+b.Version)
+		return h.Start(t, "sh", "/var/www/"+b.Version+"/install.sh")
+	}
+
+	rerunWith(harness.NextBuild(t, 2)).WaitForLog(t, "is not supported")
+	next := harness.NextBuild(t, 1)
+	rerun := rerunWith(next)
+	rerun.WaitForLog(t, "Skerry "+next.Version+" is ready")
+	expectText(t, rerun.Log(t), "Upgraded from", "The snapshot from before", "not restarted")
+	expectText(t, h.Run(t, "skerry", "version"), next.Version)
+
+	// What an uninstall keeps must not stand in the way of a new cluster with another token.
+	expectText(t, h.Run(t, "skerry", "uninstall"), "snapshots", "snapshot-token-")
+	if h.Exists("/usr/local/bin/.skerry-upgrade") {
+		t.Error("the upgrade's folder is left")
+	}
+	expectText(t, h.Run(t, "sh", releaseFolder+"/install.sh", "--token=another"), "is ready")
+}
+
+func TestAirgapJoinLinePinsEveryServer(t *testing.T) {
+	harness.Slow(t, "airgap")
+	t.Parallel()
+	servers := harness.StartRaft(t, 2)
+	first, second := servers[0], servers[1]
+	fetch, _, _ := strings.Cut(first.Run(t, "skerry", "token", "create", "--print-join", "--server", second.URL()), " | ")
+	expectText(t, first.Run(t, "sh", "-c", fetch), "service install")
+	own, _, _ := strings.Cut(first.Run(t, "skerry", "token", "create", "--print-join"), " | ")
+	_, err := first.Try("sh", "-c", strings.Replace(own, first.URL(), second.URL(), 1))
+	expectError(t, err, "does not match pinned")
+}
