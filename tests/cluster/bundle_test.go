@@ -274,3 +274,33 @@ func TestAirgapBundleSurvivesPowerCuts(t *testing.T) {
 	}
 	awaitDeployed(t, harness.StartCluster(t, h), "large", "large")
 }
+
+// TestAirgapBundleInstallsABareMachine runs the lines in the manual.
+func TestAirgapBundleInstallsABareMachine(t *testing.T) {
+	harness.Slow(t, "airgap")
+	w, h := newWorkshop(t), bareHost(t, harness.NewNetwork(t), "edge")
+	w.put(t, "image.tar", dockerArchive(t, "shop.test/till:1", unseenImage(t, "first", 1<<10)))
+	w.put(t, "app.yaml", deploymentOnEdge("till", "shop.test/till:1"))
+	publishRelease(t, w.Host, benchDir+"/release", harness.SkerryBinary())
+	_, err := w.try("create", "shop.tar", "--binary=release")
+	expectError(t, err, "no trusted key")
+	expectText(t, w.bundle(t, "create", "shop.tar", "-f", "app.yaml", "--image-archive=image.tar", "--binary", harness.SkerryBinary()), "/"+release.Here())
+	w.bundle(t, "keygen", "stranger")
+
+	manual, err := os.ReadFile("../../docs/bundles.md")
+	harness.Must(t, err)
+	_, lines, _ := strings.Cut(string(manual), "```sh\ntar xf ")
+	lines, _, _ = strings.Cut("tar xf "+strings.ReplaceAll(lines, "sudo ", ""), "```")
+	install := func(dir, key string) error {
+		h.WriteFile(t, dir+"/shop.tar", w.get(t, "shop.tar"), 0o644)
+		h.WriteFile(t, dir+"/operator.pub", w.get(t, key), 0o644)
+		_, err := h.Try("env", "-C", dir, "sh", "-c", lines)
+		return err
+	}
+	if expectError(t, install("/var/lib/wrong", "stranger.pub"), "Verification"); h.Exists(installedBinary) {
+		t.Fatal("it was installed with a stranger's key")
+	}
+	harness.Must(t, install("/var/lib/right", "operator.pub"))
+	awaitDeployed(t, harness.Connect(t, h, h.Start(t, "tail", "-n", "+1", "-f", "/var/log/stand-in.log")), "till", "first")
+	expectText(t, h.Run(t, "skerry", "bundle", "list"), "binary", "/"+release.Here())
+}

@@ -50,10 +50,27 @@ func isHelm(o *unstructured.Unstructured, kind string) bool {
 	return o.GetAPIVersion() == "helm.cattle.io/v1" && o.GetKind() == kind
 }
 
-func (c *charts) addGiven() error {
+// fetch leaves a download behind when ctx ends, since Helm cannot interrupt one.
+func (c *charts) fetch(ctx context.Context, job helmjob.Job) (archive []byte, stem string, err error) {
+	progress.Show("Getting the chart " + job.Chart)
+	var got givenChart
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		got.archive, got.stem, err = c.Helm.Package(job)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return got.archive, got.stem, err
+	case <-ctx.Done():
+		return nil, "", ctx.Err()
+	}
+}
+
+func (c *charts) addGiven(ctx context.Context) error {
 	for _, source := range c.Charts {
-		progress.Show("Getting the chart " + source)
-		archive, stem, err := c.Helm.Package(helmjob.Job{Chart: source})
+		archive, stem, err := c.fetch(ctx, helmjob.Job{Chart: source})
 		if err != nil {
 			return fmt.Errorf("--chart %s: %w", source, err)
 		}
@@ -73,8 +90,7 @@ func (c *charts) addRelease(ctx context.Context, o manifest.Object) (redirected 
 		return false, err
 	}
 	if len(job.Archive) == 0 {
-		progress.Show("Getting the chart " + job.Chart)
-		if job.Archive, stem, err = c.Helm.Package(job); err != nil {
+		if job.Archive, stem, err = c.fetch(ctx, job); err != nil {
 			return false, err
 		}
 	}
@@ -111,7 +127,7 @@ func (c *charts) jobOf(o manifest.Object) (job helmjob.Job, stem string, err err
 	absent := func(kind, name, then string) bool {
 		is := name != "" && find(kind, name) == nil
 		if is {
-			log.Warnf("%s: the %s %s is not among the manifests, so %s", o.Place, kind, name, then)
+			warnf("%s: the %s %s is not among the manifests, so %s", o.Place, kind, name, then)
 		}
 		return is
 	}
@@ -174,6 +190,7 @@ func (c *charts) renderUnused(ctx context.Context) error {
 		if err := c.wantRendered(ctx, job, "the chart "+chart.source); err != nil {
 			return health.Summarize("give it --values, or a HelmChart in a manifest", fmt.Errorf("--chart %s: %w", chart.source, err))
 		}
+		progress.Show("")
 		log.Infof("No manifest installs %s. A HelmChart can, with chart: %s", chart.source, helmjob.StaticPrefix+chart.names()[0])
 	}
 	return nil
@@ -193,7 +210,7 @@ func (c *charts) wantRendered(ctx context.Context, job helmjob.Job, place string
 			return err
 		}
 		if isHelm(&o, "HelmChart") {
-			log.Warnf("The HelmChart %s is made by %s; its own chart and images are not looked for", o.GetName(), place)
+			warnf("The HelmChart %s is made by %s; its own chart and images are not looked for", o.GetName(), place)
 		}
 		if err := c.wantImagesOf(o.Object, place); err != nil {
 			return err

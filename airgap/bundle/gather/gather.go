@@ -20,6 +20,7 @@ import (
 	"skerry/internal/depot"
 	"skerry/internal/health"
 	"skerry/internal/helmjob"
+	"skerry/internal/log"
 	"skerry/internal/progress"
 	"skerry/internal/release"
 	"skerry/internal/signing"
@@ -105,6 +106,11 @@ func Create(ctx context.Context, file string, o Options) error {
 		g.draft.Architectures = g.architectures()
 	}
 	return g.draft.Write(ctx, file, o.Signer)
+}
+
+func warnf(format string, args ...any) {
+	progress.Show("")
+	log.Warnf(format, args...)
 }
 
 // checkTarget keeps a slip on the command line from replacing an input.

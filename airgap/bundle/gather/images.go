@@ -24,7 +24,6 @@ import (
 	"skerry/airgap/images"
 	"skerry/internal/depot"
 	"skerry/internal/health"
-	"skerry/internal/log"
 	"skerry/internal/progress"
 )
 
@@ -140,7 +139,7 @@ func (g *gatherer) addImage(ctx context.Context, name string, root ocispec.Descr
 	case len(lacking) > 0 && !g.PartialImages:
 		return health.Problemf("build it for that too, or give --partial-images if only the other nodes run it", "it %w %s", errWrongArch, archs)
 	case len(lacking) > 0:
-		log.Warnf("%s %v %s", name, errWrongArch, archs)
+		warnf("%s %v %s", name, errWrongArch, archs)
 	}
 	entry := depot.Entry{Kind: depot.Image, Name: name, MediaType: root.MediaType}
 	for _, part := range all {

@@ -34,7 +34,7 @@ func (g *gatherer) addManifestsAndCharts(ctx context.Context) error {
 			files, charts.objects = append(files, f), append(charts.objects, f.objects...)
 		}
 	}
-	if err := charts.addGiven(); err != nil {
+	if err := charts.addGiven(ctx); err != nil {
 		return err
 	}
 	for _, f := range files {

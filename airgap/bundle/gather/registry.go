@@ -66,7 +66,7 @@ func dockerLogin(ctx context.Context, registry string) registries.Login {
 	}
 	found, err := store.Get(ctx, credentials.ServerAddressFromRegistry(registry))
 	if err != nil {
-		log.Warnf("Docker's login for %s cannot be read, so it is asked without", registry) // the error may quote it
+		warnf("Docker's login for %s cannot be read, so it is asked without", registry) // the error may quote it
 	}
 	if found.RefreshToken != "" {
 		found.Username = ""
