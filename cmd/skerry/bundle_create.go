@@ -63,7 +63,7 @@ func bundleCreateCommand() *cobra.Command {
 	o, flags := gather.Options{Installer: scripts.Install}, cmd.Flags()
 	keyFile := flags.String("key", "operator.key", "Private key, from skerry bundle keygen")
 	flags.StringSliceVar(&o.Architectures, "arch", nil, "amd64, arm64 or armv7; the default is the binaries', or this machine's")
-	flags.StringArrayVar(&o.Binaries, "binary", nil, "Skerry binary, plain or .xz, or a release folder")
+	flags.StringArrayVar(&o.Binaries, "binary", nil, "Skerry binary, plain or .xz, or the folder or URL of a release")
 	flags.StringArrayVarP(&o.Manifests, "manifest", "f", nil, "Manifest, or a folder of them")
 	flags.StringArrayVar(&o.Charts, "chart", nil, "Helm chart: a .tgz, a folder, a URL or oci://HOST/NAME:VERSION")
 	flags.StringArrayVar(&o.Values, "values", nil, "Values with which to find the images of a --chart that no HelmChart uses")

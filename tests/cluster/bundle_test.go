@@ -284,7 +284,12 @@ func TestAirgapBundleInstallsABareMachine(t *testing.T) {
 	publishRelease(t, w.Host, benchDir+"/release", harness.SkerryBinary())
 	_, err := w.try("create", "shop.tar", "--binary=release")
 	expectError(t, err, "no trusted key")
-	expectText(t, w.bundle(t, "create", "shop.tar", "-f", "app.yaml", "--image-archive=image.tar", "--binary", harness.SkerryBinary()), "/"+release.Here())
+	w.Run(t, "sh", "-c", `cd "$0" && openssl dgst -sha256 -sign operator.key -out release/SHA256SUMS.sig release/SHA256SUMS`, benchDir)
+	w.bundle(t, "create", "shop.tar", "-f", "app.yaml", "--image-archive=image.tar", "--binary=release")
+	w.bundle(t, "create", "same.tar", "--since=shop.tar", "--binary", harness.SkerryBinary())
+	if members := w.Run(t, "tar", "tf", benchDir+"/same.tar"); strings.Contains(members, "release/") {
+		t.Errorf("a delta with the same binary holds %s", members)
+	}
 	w.bundle(t, "keygen", "stranger")
 
 	manual, err := os.ReadFile("../../docs/bundles.md")

@@ -1,24 +1,20 @@
 package gather
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
-	"github.com/ulikunitz/xz"
 
+	"skerry/airgap/bundle"
+	"skerry/airgap/upgrade"
 	"skerry/internal/depot"
 	"skerry/internal/health"
-	"skerry/internal/progress"
 	"skerry/internal/release"
 )
 
@@ -58,69 +54,30 @@ func (g *gatherer) addBinaries(ctx context.Context) error {
 	return g.addReleaseFolder(ctx, all)
 }
 
-// readBinaries takes a file as it is, and from a release folder only what a trusted key has signed.
-func (g *gatherer) readBinaries(ctx context.Context, path string) (found []binary, err error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		b, err := g.readBinary(ctx, path)
-		return []binary{b}, err
-	}
-	sums, errSums := os.ReadFile(filepath.Join(path, release.SumsFile))
-	signature, errSignature := os.ReadFile(filepath.Join(path, release.SignatureFile))
-	if err = cmp.Or(errSums, errSignature); err == nil {
-		_, err = append(slices.Clone(g.Trusted), g.Signer.Public()).Verify(sums, signature)
-	}
+// readBinaries takes a file as it is, and from a release only what a trusted key has signed.
+func (g *gatherer) readBinaries(ctx context.Context, where string) (found []binary, err error) {
+	named, _ := bundle.BlobOf(where) // a folder or URL has no digest
+	source, err := upgrade.OpenSource(ctx, where, named.Digest.String(), append(slices.Clone(g.Trusted), g.Signer.Public()))
 	if err != nil {
-		return nil, health.Problemf("fetch the release again, trust its key, or vouch for its binaries by naming their files", "the release in %s cannot be verified: %w", path, err)
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(g.Scratch, "binaries")
+	if err != nil {
+		return nil, err
 	}
 	for _, arch := range g.architectures() {
-		name := release.FileName(arch)
-		file := filepath.Join(path, name)
-		if _, err := os.Stat(file); err != nil {
-			file += ".xz"
-		}
-		b, err := g.readBinary(ctx, file)
-		if err != nil {
+		b := binary{file: filepath.Join(dir, arch)}
+		if b.Binary, err = source.Fetch(ctx, arch, b.file); err != nil {
 			return nil, err
 		}
-		if b.Arch != arch || !strings.Contains("\n"+string(sums), "\n"+sumLine(b.Digest, name)) {
-			return nil, health.Problemf("fetch the release again", "%s does not match %s", file, release.SumsFile)
+		if found = append(found, b); source.Single() {
+			break
 		}
-		found = append(found, b)
 	}
 	return found, nil
 }
 
 func sumLine(sum digest.Digest, name string) string { return sum.Encoded() + "  " + name + "\n" }
-
-func (g *gatherer) readBinary(ctx context.Context, path string) (b binary, err error) {
-	if b.file = path; filepath.Ext(path) == ".xz" {
-		if b.file, err = g.unxz(ctx, path); err != nil {
-			return b, fmt.Errorf("unpacking %s: %w", path, err)
-		}
-	}
-	progress.Show("Reading " + path)
-	b.Binary, err = release.Inspect(b.file)
-	return b, err
-}
-
-func (g *gatherer) unxz(ctx context.Context, path string) (string, error) {
-	from, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer from.Close()
-	defer context.AfterFunc(ctx, func() { _ = from.Close() })()
-	plain, err := xz.NewReader(bufio.NewReader(from))
-	if err != nil {
-		return "", err
-	}
-	to, err := os.CreateTemp(g.Scratch, filepath.Base(path))
-	if err != nil {
-		return "", err
-	}
-	_, err = io.Copy(io.MultiWriter(to, &progress.Meter{What: "Unpacking " + path}), plain)
-	return to.Name(), errors.Join(err, to.Close())
-}
 
 // addReleaseFolder lets a machine with no Skerry install it with the operator's key alone.
 func (g *gatherer) addReleaseFolder(ctx context.Context, binaries []binary) error {
