@@ -55,7 +55,7 @@ architecture() {
 	x86_64 | amd64) echo amd64 ;;
 	aarch64 | arm64)
 		# Byte 4 of a program says whether it has 32 bits, whatever the kernel has.
-		if [ "$(od -An -tu1 -j4 -N1 "$(command -v uname)" | tr -d ' ')" = 1 ]; then echo armv7; else echo arm64; fi
+		if [ "$(od -An -tu1 -j4 -N1 /bin/sh | tr -d ' ')" = 1 ]; then echo armv7; else echo arm64; fi
 		;;
 	armv7* | armv8l) echo armv7 ;;
 	armv6*) fail "this is an ARMv6 machine, as the Raspberry Pi 1 and the first Zero are" "use one with ARMv7 or later, such as a Zero 2 W" ;;
