@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,5 +40,23 @@ func TestNowNeverPrecedesTheSavedTime(t *testing.T) {
 	}
 	if got := Now(dir); !got.Equal(saved) {
 		t.Errorf("got %v, want %v", got, saved)
+	}
+}
+
+func TestMigrationGoesOnWhereItFailed(t *testing.T) {
+	dir := paths.Data(t.TempDir())
+	var ran []int
+	step := func(n int) func(paths.Data) error {
+		return func(paths.Data) error {
+			if ran = append(ran, n); len(ran) == 2 {
+				return os.ErrClosed
+			}
+			return nil
+		}
+	}
+	steps := []func(paths.Data) error{step(1), step(2)}
+	results := []error{setFormat(dir, 1), migrate(dir, steps), migrate(dir, steps), migrate(dir, steps)}
+	if format, _ := FormatOf(dir); format != 3 || !slices.Equal(ran, []int{1, 2, 2}) || results[1] == nil || results[2] != nil {
+		t.Fatalf("format %d after the steps %v: %v", format, ran, results)
 	}
 }

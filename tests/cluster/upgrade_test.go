@@ -89,8 +89,8 @@ func TestUpgrade(t *testing.T) {
 	}
 
 	t.Run("a release that cannot start is rolled back, and stops the cluster's upgrade", func(t *testing.T) {
-		c.AddRelease(t, "/root/bad", harness.NextBuild(t, 1).Broken(), signer)
-		status, err := runUpgrade(t, c.Host, "--cluster", "/root/bad")
+		c.AddRelease(t, "/var/lib/usb/bad", harness.NextBuild(t, 1).Broken(), signer)
+		status, err := runUpgrade(t, c.Host, "--cluster", "/var/lib/usb/bad")
 		expectError(t, err, "exit code 1")
 		expectText(t, status.Cluster.Stopped, "server failed", "failed 3 starts")
 		if step := status.Cluster.Machines["edge"].Step; step != "waiting" && step != "offline" || edge.Exists(trialBinary) {
@@ -99,8 +99,8 @@ func TestUpgrade(t *testing.T) {
 		expectRunning(t, c.Host, c.Server, old)
 	})
 	t.Run("a good one reaches the server and then the agent", func(t *testing.T) {
-		c.AddRelease(t, "/root/good", next, signer)
-		status, err := runUpgrade(t, c.Host, "--cluster", "/root/good")
+		c.AddRelease(t, "/var/lib/usb/good", next, signer)
+		status, err := runUpgrade(t, c.Host, "--cluster", "/var/lib/usb/good")
 		harness.Must(t, err)
 		if step := status.Cluster.Machines["edge"].Step; step != "done" {
 			t.Fatalf("the agent is %s", step)
@@ -135,7 +135,7 @@ func TestAirgapUpgradeRefusals(t *testing.T) {
 	signer, next := c.TrustNewKey(t), harness.NextBuild(t, 1)
 	stranger, err := signing.NewSigner()
 	harness.Must(t, err)
-	file := "/root/r/" + release.FileName(release.Here())
+	file := "/var/lib/usb/r/" + release.FileName(release.Here())
 	refuse := func(parts string, args ...string) {
 		t.Helper()
 		_, err := runUpgrade(t, h, args...)
@@ -144,25 +144,25 @@ func TestAirgapUpgradeRefusals(t *testing.T) {
 			t.Fatal("something has changed")
 		}
 	}
-	h.AddRelease(t, "/root/r", next, stranger)
-	refuse("no trusted key", "/root/r")
-	h.AddRelease(t, "/root/r", harness.NextBuild(t, 2), signer)
+	h.AddRelease(t, "/var/lib/usb/r", next, stranger)
+	refuse("no trusted key", "/var/lib/usb/r")
+	h.AddRelease(t, "/var/lib/usb/r", harness.NextBuild(t, 2), signer)
 	refuse("is not supported", file)
 	refuse("is not supported", "--cluster", file)
 	h.Run(t, "truncate", "--size=-1", file)
-	refuse("cut short", "/root/r")
+	refuse("cut short", "/var/lib/usb/r")
 	refuse("cut short", file, "--sha256", fmt.Sprintf("%x", sha256.Sum256(next.Data)))
-	refuse("no such file", "/root/missing")
-	h.WriteFile(t, "/root/notes", "text", 0o644)
-	refuse("nothing can be verified", "/root/notes")
-	refuse("not a Skerry binary", "/root/notes", "--sha256", fmt.Sprintf("%x", sha256.Sum256([]byte("text"))))
+	refuse("no such file", "/var/lib/usb/missing")
+	h.WriteFile(t, "/var/lib/usb/notes", "text", 0o644)
+	refuse("nothing can be verified", "/var/lib/usb/notes")
+	refuse("not a Skerry binary", "/var/lib/usb/notes", "--sha256", fmt.Sprintf("%x", sha256.Sum256([]byte("text"))))
 
 	t.Run("an agent trusts its server's key, and upgrades from a URL", func(t *testing.T) {
 		edge := addInstalledAgent(t, c, "edge")
-		h.AddRelease(t, "/root/r", next, c.TrustNewKey(t)) // which is newer than the agent's link
+		h.AddRelease(t, "/var/lib/usb/r", next, c.TrustNewKey(t)) // which is newer than the agent's link
 		listener, err := h.Listen("tcp", ":8000")
 		harness.Must(t, err)
-		web := &http.Server{Handler: http.FileServer(http.Dir(h.Path("/root/r")))}
+		web := &http.Server{Handler: http.FileServer(http.Dir(h.Path("/var/lib/usb/r")))}
 		defer web.Close()
 		go func() { _ = web.Serve(listener) }()
 		_, err = runUpgrade(t, edge.Host, "http://"+h.IP+":8000")
@@ -179,11 +179,11 @@ func TestAirgapUpgradeFaults(t *testing.T) {
 	h := harness.NewHost(t)
 	c := startInstalled(t, h)
 	old, next := currentVersion(t), harness.NextBuild(t, 1)
-	h.AddRelease(t, "/root/r", next, c.TrustNewKey(t))
+	h.AddRelease(t, "/var/lib/usb/r", next, c.TrustNewKey(t))
 	h.Sync(t)
 	// begin returns once the new release serves the API.
 	begin := func(t *testing.T, flags ...string) {
-		_, err := runUpgrade(t, h, append([]string{"/root/r", "--no-wait", "--watch", "1h"}, flags...)...)
+		_, err := runUpgrade(t, h, append([]string{"/var/lib/usb/r", "--no-wait", "--watch", "1h"}, flags...)...)
 		harness.Must(t, err)
 		waitUntilHealthy(t, h)
 	}
@@ -199,7 +199,7 @@ func TestAirgapUpgradeFaults(t *testing.T) {
 	t.Run("by hand, during the trial", func(t *testing.T) {
 		begin(t)
 		c.Kubectl(t, "create", "configmap", "by-hand")
-		_, err := runUpgrade(t, h, "/root/r")
+		_, err := runUpgrade(t, h, "/var/lib/usb/r")
 		expectError(t, err, "under way")
 		_, err = runUpgrade(t, h, "--rollback")
 		harness.Must(t, err)
@@ -237,11 +237,11 @@ func TestAirgapUpgradeOfSeveralServers(t *testing.T) {
 	}
 	away, full := addInstalledAgent(t, c, "away"), addInstalledAgent(t, c, "full")
 	old, next := currentVersion(t), harness.NextBuild(t, 1)
-	c.AddRelease(t, "/root/r", next, c.TrustNewKey(t))
+	c.AddRelease(t, "/var/lib/usb/r", next, c.TrustNewKey(t))
 	away.Cut(t)
 	full.Run(t, "sh", "-c", "mkdir /usr/local/bin/.skerry-upgrade && mount -t tmpfs -o size=1m tmpfs /usr/local/bin/.skerry-upgrade")
 
-	status, err := runUpgrade(t, c.Host, "--cluster", "/root/r")
+	status, err := runUpgrade(t, c.Host, "--cluster", "/var/lib/usb/r")
 	expectError(t, err, "exit code 1")
 	expectText(t, status.Cluster.Stopped, "full failed", "free some space")
 	for _, s := range servers {
@@ -250,7 +250,7 @@ func TestAirgapUpgradeOfSeveralServers(t *testing.T) {
 	expectRunning(t, full.Host, full.Process, old)
 
 	full.Run(t, "umount", "/usr/local/bin/.skerry-upgrade")
-	status, err = runUpgrade(t, c.Host, "--cluster", "/root/r")
+	status, err = runUpgrade(t, c.Host, "--cluster", "/var/lib/usb/r")
 	harness.Must(t, err)
 	if step := status.Cluster.Machines["away"].Step; step != "offline" {
 		t.Fatalf("the agent that is cut off is %s", step)
