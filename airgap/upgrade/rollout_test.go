@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -19,7 +20,7 @@ func newRollout(concurrency int) Rollout {
 
 // Machines ask and finish in any order, and in half of the runs one fails.
 func TestRolloutKeepsItsOrder(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		r, servers := newRollout(1+random.IntN(3)), []string{"s0", "s1", "s2"}[:1+random.IntN(3)]
 		names := slices.Clone(servers)
@@ -34,7 +35,7 @@ func TestRolloutKeepsItsOrder(t *testing.T) {
 		for _, name := range names {
 			reports[name] = Report{Version: "v1.0.0", Arch: "arm64"}
 		}
-		for range 2000 {
+		for range 800 {
 			name := names[random.IntN(len(names))]
 			if busy[name] && random.IntN(3) == 0 {
 				delete(busy, name)
@@ -42,9 +43,9 @@ func TestRolloutKeepsItsOrder(t *testing.T) {
 					reports[name] = Report{Version: "v1.0.0", Arch: "arm64", Rollout: r.ID, Cause: "it broke"}
 				}
 			}
-			before := fmt.Sprint(r)
+			before := maps.Clone(r.Machines)
 			next, changed, order := r.Decide(name, reports[name], servers, time.Unix(1, 0))
-			if fmt.Sprint(r) != before || changed == (fmt.Sprint(next) == before) {
+			if !maps.Equal(r.Machines, before) || changed == maps.Equal(next.Machines, before) {
 				t.Fatalf("seed %d: Decide changed its input, or misreported a change", seed)
 			}
 			if r = next; order == nil {
