@@ -40,12 +40,12 @@ func (l listing) isNews(to ctrimages.Image) bool {
 }
 
 // listings returns what the depots have under a name: first what is news to
-// this node, then what it has, then the rest.
-func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimages.Image) (found []listing) {
+// this node, then what it has, then the rest. silent tells which could not be asked.
+func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimages.Image) (found []listing, silent error) {
 	for _, depot := range s.opts.Depots {
 		offer, err := depot.Offer(ctx, name)
 		if err != nil && !errors.Is(err, supply.ErrNotFound) {
-			log.Debugf("Asking the %s depot for %s: %v", depot.Name, name, err)
+			silent = errors.Join(silent, fmt.Errorf("the %s depot: %w", depot.Name, err))
 			// Its last word stands.
 			if offer.Target = have.Target; have.Name != "" && !(listing{depot, have.Target}).isNews(have) {
 				err = nil
@@ -59,7 +59,7 @@ func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimag
 		return slices.Index([]bool{l.isNews(have), l.target.Digest == have.Target.Digest, true}, true)
 	}
 	slices.SortStableFunc(found, func(a, b listing) int { return rank(a) - rank(b) })
-	return found
+	return found, silent
 }
 
 // PullFromDepot is Pull for an image that a bundle has brought.
@@ -79,25 +79,33 @@ func (s *Store) Refresh(ctx context.Context, ref string, orFetch bool) error {
 	if err != nil || !orFetch && !s.Has(ctx, ref) {
 		return nil //nolint:nilerr // the kubelet reports a bad name
 	}
-	if _, err = s.pullFromDepot(ctx, name, true); errors.Is(err, errNotListed) {
+	if _, err = s.pullFromDepot(ctx, name, true); errors.As(err, new(notListed)) {
 		return nil
 	}
 	return err
 }
 
-var errNotListed = errors.New("no depot has it")
+// notListed means that no depot has an image for this machine.
+type notListed struct {
+	// remarks, if any, are worth adding to a failure to get it elsewhere.
+	remarks error
+}
+
+func (notListed) Error() string { return "no depot has it" }
 
 func (s *Store) pullFromDepot(ctx context.Context, name reference.Named, onlyNews bool) (image, error) {
 	have, err := s.opts.Client.ImageService().Get(ctx, name.String())
 	if err != nil && !errdefs.IsNotFound(err) {
 		return image{}, err
 	}
-	listings := s.listings(ctx, name, have)
+	listings, remarks := s.listings(ctx, name, have)
+	if len(listings) == 0 && have.Labels[string(depotHolder(have.Name))] != "" {
+		remarks = errors.Join(remarks, s.UnpinUnlisted(ctx))
+	}
 	seen := map[string]string{}
 	for _, l := range listings {
 		seen[seenPrefix+l.Name] = l.target.Digest.String()
 	}
-	missing := errNotListed
 	for _, l := range listings {
 		if !l.isNews(have) && onlyNews {
 			break
@@ -109,7 +117,7 @@ func (s *Store) pullFromDepot(ctx context.Context, name reference.Named, onlyNew
 		}
 		img, err := s.take(ctx, name, l, supply.Offer{Target: l.target, Origin: supply.Imported}, func(img image) error { return s.recordFromDepot(ctx, img, l.Depot, seen) })
 		if errors.Is(err, errOtherPlatform) {
-			missing = fmt.Errorf("%w for this machine: the %s depot lists it, but %w", errNotListed, l.Name, err)
+			remarks = errors.Join(remarks, fmt.Errorf("the %s depot: %w", l.Name, err))
 			continue
 		} else if err != nil {
 			return image{}, fmt.Errorf("pulling %s from the %s depot: %w", name, l.Name, err)
@@ -117,7 +125,7 @@ func (s *Store) pullFromDepot(ctx context.Context, name reference.Named, onlyNew
 		log.Infof("Pulled %s from the %s depot", name, l.Name)
 		return img, nil
 	}
-	return image{}, missing
+	return image{}, notListed{remarks}
 }
 
 func (s *Store) recordFromDepot(ctx context.Context, img image, from Depot, seen map[string]string) error {

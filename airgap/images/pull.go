@@ -47,9 +47,10 @@ func parsePull(ref string, auth *runtimeapi.AuthConfig) (name reference.Named, l
 // pull goes by whose word on a name counts most: the operator's depots, then
 // the registries, then other nodes.
 func (s *Store) pull(ctx context.Context, name reference.Named, login registries.Login) (image, error) {
-	img, depotErr := s.pullFromDepot(ctx, name, false)
-	if !errors.Is(depotErr, errNotListed) {
-		return img, depotErr
+	img, err := s.pullFromDepot(ctx, name, false)
+	var unlisted notListed
+	if !errors.As(err, &unlisted) {
+		return img, err
 	}
 	img, said, err := s.pullUnlessSilent(ctx, name, login)
 	if err == nil {
@@ -66,10 +67,7 @@ func (s *Store) pull(ctx context.Context, name reference.Named, login registries
 		}
 		err = errors.Join(err, nodesErr)
 	}
-	if errors.Is(depotErr, errOtherPlatform) {
-		err = errors.Join(err, depotErr)
-	}
-	return image{}, fmt.Errorf("pulling %s: %w", name, err)
+	return image{}, fmt.Errorf("pulling %s: %w", name, errors.Join(err, unlisted.remarks))
 }
 
 // pullUnlessSilent pulls from the registries. In an air gap they take minutes

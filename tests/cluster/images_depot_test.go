@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"runtime"
 	"strings"
@@ -53,6 +54,19 @@ func TestAirgapDepotImages(t *testing.T) {
 		runImage(t, c, "never", "depot.test/never:1", corev1.PullNever)
 	})
 
+	t.Run("an image that leaves the depot is unpinned", func(t *testing.T) {
+		const ref = "127.0.0.1:1/dropped:1"
+		stock(t, c.Host, ref, workloadImage(t, "dropped"))
+		edge.Run(t, "skerry", "crictl", "pull", ref)
+		waitForPin(t, edge.Host, ref, true)
+		change, err := depot.Depot(c.Path(depotDir)).Begin(t.Context())
+		harness.Must(t, err)
+		harness.Must(t, errors.Join(change.Commit(depot.Entry{Kind: depot.Image, Name: ref}), change.Close()))
+		edge.Run(t, "skerry", "crictl", "pull", ref) // its own copy is all that is left
+		waitForPin(t, edge.Host, ref, false)
+		waitForPin(t, edge.Host, app, true)
+	})
+
 	t.Run("by digest", func(t *testing.T) {
 		edge.Run(t, "skerry", "crictl", "pull", "depot.test/digest@"+stock(t, c.Host, "depot.test/digest:1", workloadImage(t, "digest")))
 	})
@@ -84,6 +98,7 @@ func TestAirgapDepotImages(t *testing.T) {
 		edge.Run(t, "skerry", "crictl", "pull", ref)
 		edge.Run(t, "skerry", "crictl", "rmi", ref)
 		edge.Run(t, "skerry", "crictl", "pull", ref)
+		pullFails(t, edge.Host, "127.0.0.1:1/absent:1", "the server depot: no server is in reach", "no other node shares it")
 	})
 }
 
