@@ -44,7 +44,7 @@ build_kernel() {
 
 build_root() {
 	if [ "$arch" = amd64 ]; then
-		bootstrap apt systemd-sysv,udev,dbus,kmod,nftables,iproute2,procps,curl,openssl,busybox,wireguard-tools
+		bootstrap apt systemd-sysv,udev,dbus,kmod,nftables,iproute2,procps,curl,openssl,wireguard-tools
 		install -m 644 "$files/guest-control.service" "$tree/etc/systemd/system/"
 		chroot "$tree" systemctl --quiet enable guest-control
 		chroot "$tree" systemctl --quiet mask getty.target apt-daily.timer apt-daily-upgrade.timer
@@ -53,9 +53,11 @@ build_root() {
 		(cd "$tree" && mkdir -p dev proc sys run tmp root var/log usr/local/bin etc/runlevels/sysinit etc/runlevels/boot etc/runlevels/default etc/runlevels/shutdown)
 		ln -s /bin/busybox "$tree/sbin/init"
 		ln -s busybox "$tree/bin/sh"
+		ln -s /run "$tree/var/run"
 		install -m 644 "$files/inittab" "$tree/etc/"
 		echo root:x:0:0::/root:/bin/sh >"$tree/etc/passwd"
-		echo root:x:0: >"$tree/etc/group"
+		printf "root:x:0:\nuucp:x:10:\n" >"$tree/etc/group"
+		echo rc_cgroup_mode=unified >>"$tree/etc/rc.conf"
 	fi
 	install -D "$files/guest-control" "$tree/usr/local/sbin/guest-control"
 	mkdir -p "$tree/lib/modules" "$tree/media"
