@@ -16,8 +16,6 @@ import (
 	"sync"
 	"time"
 
-	semver "k8s.io/apimachinery/pkg/util/version"
-
 	"skerry/internal/certs"
 	"skerry/internal/depot"
 	"skerry/internal/health"
@@ -92,18 +90,13 @@ func serveBinary(w http.ResponseWriter, r *http.Request, path string) {
 // offeredBinaries picks one for each architecture: the newest that is not newer
 // than the server, which could not serve such a node.
 func offeredBinaries(own release.Binary, held []release.Binary) []release.Binary {
-	newer := func(a, b string) bool {
-		x, errX := semver.ParseSemantic(a)
-		y, errY := semver.ParseSemantic(b)
-		return a != b && (errX != nil || errY != nil || x.GreaterThan(y))
-	}
 	offered := []release.Binary{own}
 	for _, b := range held {
 		switch i := slices.IndexFunc(offered, func(o release.Binary) bool { return o.Arch == b.Arch }); {
-		case newer(b.Version, own.Version):
+		case release.Older(own.Version, b.Version):
 		case i < 0:
 			offered = append(offered, b)
-		case i > 0 && (b.Version == own.Version || newer(b.Version, offered[i].Version)):
+		case i > 0 && (b.Version == own.Version || release.Older(offered[i].Version, b.Version)):
 			offered[i] = b
 		}
 	}

@@ -37,7 +37,7 @@ func (c *control) serveNodes() (gate *join.Gate, hooks apiserver.Hooks, componen
 	}}}
 	router := &egress.Router{Tunnels: c.tunnels, BySubnet: c.Cluster.FlannelBackend != "none"}
 	copier := c.depotCopier()
-	upgrades := &rollout.Coordinator{Store: c.client, Servers: c.servers, Depot: c.depot(), Copy: copier.Copy, Wake: c.follower()}
+	upgrades := &rollout.Coordinator{Store: c.client, Servers: c.servers, Depot: c.depot(), Copy: copier.Copy, Web: copier.Client, Wake: c.follower()}
 	gate = join.New(join.Options{
 		Client: c.api, Authority: c.authority, Tokens: store, Tunnels: c.tunnels,
 		Cluster: c.clusterInfo, Servers: c.servers, Offer: c.offer, Kubernetes: version.Get().Kubernetes,

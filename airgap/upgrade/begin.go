@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -51,6 +53,13 @@ func (in Installation) Begin(ctx context.Context, request Request) (a Attempt, e
 			_ = os.Remove(next) // it may not have come
 		}
 	}()
+	// What a power cut left of an earlier one takes room too.
+	left, _ := os.ReadDir(in.dir())
+	for _, file := range left {
+		if strings.Contains(file.Name(), nextSuffix) {
+			_ = os.Remove(filepath.Join(in.dir(), file.Name()))
+		}
+	}
 	if err := needSpace(in.dir(), a.From.Size+a.From.Size/4); err != nil {
 		return a, err
 	}

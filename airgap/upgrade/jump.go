@@ -9,13 +9,6 @@ import (
 	"skerry/internal/release"
 )
 
-// older compares releases by their numbers alone. A text that is none is not older.
-func older(a, b string) bool {
-	x, errX := utilversion.ParseGeneric(a)
-	y, errY := utilversion.ParseGeneric(b)
-	return errX == nil && errY == nil && x.LessThan(y)
-}
-
 // CheckJump refuses a downgrade, and a leap. A server passes through every
 // minor version of Kubernetes, as its API server must; an agent that has been
 // away may skip some.
@@ -29,7 +22,7 @@ func CheckJump(from, to release.Binary, server bool) error {
 	}
 	skerryFrom, skerryTo, kubeFrom, kubeTo := parsed[0], parsed[1], parsed[2], parsed[3]
 	switch {
-	case skerryTo.LessThan(skerryFrom), kubeTo.WithPatch(0).LessThan(kubeFrom.WithPatch(0)):
+	case release.Older(to.Version, from.Version), kubeTo.WithPatch(0).LessThan(kubeFrom.WithPatch(0)):
 		return health.Problemf("to undo the last upgrade, run `skerry upgrade --rollback`",
 			"%s with Kubernetes %s is older than the installed %s with %s", to.Version, to.Kubernetes, from.Version, from.Kubernetes)
 	case skerryTo.Major() > skerryFrom.Major()+1:

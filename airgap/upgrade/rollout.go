@@ -70,6 +70,11 @@ func (r Rollout) Holds(s Stage, now time.Time) bool {
 	return s.Step == Upgrading && (s.Server || now.Sub(s.Since).Abs() < silence+MaxStarts*(r.Timeout+r.Watch))
 }
 
+// ReachedBy reports whether a machine has the release, or a later one.
+func (r Rollout) ReachedBy(report Report) bool {
+	return report.Version == r.Release || release.Older(r.Release, report.Version)
+}
+
 // Decide takes the report of a machine, and returns the Rollout as it is to be
 // then, whether that is a change, and an Order if it is the machine's turn.
 func (r Rollout) Decide(name string, report Report, servers []string, now time.Time) (next Rollout, changed bool, order *Order) {
@@ -88,7 +93,7 @@ func (r Rollout) Decide(name string, report Report, servers []string, now time.T
 	switch {
 	case r.ID == "":
 		next = r
-	case report.Version == r.Release || older(r.Release, report.Version):
+	case r.ReachedBy(report):
 		next = move(Done, "")
 	case was.Step == Done && server: // agents must not pass it
 		next = move(Failed, errCalledOff.Error())

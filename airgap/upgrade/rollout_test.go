@@ -108,6 +108,7 @@ func TestCheckJump(t *testing.T) {
 	}{
 		{"v1.4.2", "v1.37.2", true, true}, {"v1.9.0", "v1.37.1", true, true}, {"v2.0.0-rc.1", "v1.38.0", true, true},
 		{"v1.6.0", "v1.39.0", false, true},
+		{"v1.4.2-rc.1", "v1.37.2", false, false}, {"v1.4.2-3-gabc1234", "v1.37.2", true, true},
 		{"v1.4.1", "v1.37.2", false, false}, {"v1.5.0", "v1.36.9", false, false}, {"v3.0.0", "v1.37.2", false, false},
 		{"v2.0.0", "v2.37.0", false, false}, {"new", "v1.37.2", false, false},
 	} {

@@ -70,6 +70,35 @@ func OpenSource(ctx context.Context, where, sha256 string, keys signing.Keys) (*
 	return s, nil
 }
 
+// Localize downloads a bundle, known by its ending, into dir, because it is read
+// more than once. It returns anything else as it is.
+func Localize(ctx context.Context, where, dir string) (path string, discard func(), err error) {
+	u, err := url.Parse(where)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || !slices.Contains([]string{".tar", ".bundle"}, filepath.Ext(u.Path)) {
+		return where, func() {}, nil //nolint:nilerr // it is no URL
+	}
+	from, err := download.Open(ctx, http.DefaultClient, where, false)
+	if err != nil {
+		return "", nil, health.Problemf("check the address and the link, and try again", "%w", err)
+	}
+	defer from.Close()
+	if err := needSpace(dir, max(from.Size, 0)); err != nil {
+		return "", nil, err
+	}
+	// With no name, nothing is left of it after a power cut.
+	to, err := os.CreateTemp(dir, ".download-*.new")
+	if err != nil {
+		return "", nil, err
+	}
+	if err = os.Remove(to.Name()); err == nil {
+		_, err = io.Copy(io.MultiWriter(to, &progress.Meter{What: "Downloading the bundle", Total: from.Size}), from)
+	}
+	if err != nil {
+		return "", nil, errors.Join(err, to.Close())
+	}
+	return fmt.Sprintf("/proc/self/fd/%d", to.Fd()), func() { to.Close() }, nil
+}
+
 // name is a file of the source, as it may be shown.
 func (s *Source) name(file string) string {
 	if s.web == nil {

@@ -36,9 +36,14 @@ func begun(t *testing.T) Installation {
 	t.Helper()
 	in := Installation(filepath.Join(t.TempDir(), "skerry"))
 	must(t, os.WriteFile(string(in), stamped(t, "v1.0.0"), 0o755))
+	leftover := filepath.Join(in.dir(), ".skerry.next.xz.new")
+	must(t, errors.Join(os.Mkdir(in.dir(), 0o700), os.WriteFile(leftover, nil, 0o600)))
 	_, err := in.Begin(t.Context(), Request{
 		Prepare: func(context.Context, *Attempt) error { return nil },
 		Fetch: func(_ context.Context, path string) (release.Binary, error) {
+			if _, err := os.Stat(leftover); err == nil {
+				t.Error("what a power cut left is still there")
+			}
 			must(t, os.WriteFile(path, stamped(t, "v2.0.0"), 0o755))
 			return release.Inspect(path)
 		},

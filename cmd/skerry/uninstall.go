@@ -1,10 +1,8 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -12,8 +10,6 @@ import (
 	"skerry/cmd/skerry/internal/daemon"
 	"skerry/cmd/skerry/internal/install"
 	"skerry/internal/config"
-	"skerry/internal/health"
-	"skerry/internal/paths"
 	"skerry/internal/service"
 )
 
@@ -35,19 +31,9 @@ Nothing is ever deleted through a mount.`,
 		if err != nil {
 			return err
 		}
-		// They say where the data is: as named here, else as Skerry last ran, else as it would run.
-		var settings *config.Settings
-		named := cmd.Flags().Changed("data-dir") || cmd.Flags().Changed("config")
-		switch last, neverRan := os.ReadFile(paths.RunSettings); {
-		case !named && neverRan == nil:
-			err = json.Unmarshal(last, &settings)
-		case !named && installed.Name != "":
-			settings, _, err = installed.Load()
-		default:
-			settings, _, err = loader.Load(os.Getenv)
-		}
+		settings, err := machineSettings(cmd, loader)
 		if err != nil {
-			return health.Problemf("mend the settings, or give --config=/dev/null and --data-dir", "cannot tell where the data is: %v", err)
+			return err
 		}
 		kept, err := install.Uninstall(cmd.Context(), installed, settings, *purge)
 		if err != nil {

@@ -77,7 +77,7 @@ func upgradeCommand() *cobra.Command {
 		if u.in, err = daemon.Installation(cmd.Context()); err != nil {
 			return err
 		}
-		if u.Settings, err = load(loader); err != nil {
+		if u.Settings, err = machineSettings(cmd, loader); err != nil {
 			return err
 		}
 		report, err := u.run(cmd.Context(), strings.Join(args, ""))
@@ -104,6 +104,11 @@ func (u upgrader) run(ctx context.Context, where string) (upgradeReport, error) 
 		}
 		where = strings.TrimSuffix(version.DownloadURL(), "/") + "/" + where + "/"
 	}
+	where, discard, err := upgrade.Localize(ctx, where, string(u.DataDir))
+	if err != nil {
+		return upgradeReport{}, err
+	}
+	defer discard()
 	if u.cluster {
 		return u.upgradeCluster(ctx, where)
 	}
@@ -121,7 +126,10 @@ func (u upgrader) binariesOf(ctx context.Context, file string) ([]release.Binary
 	if err == nil && len(result.Binaries) == 0 {
 		err = health.Problemf("use `skerry bundle apply` for its other content", "%s holds no binary", file)
 	}
-	return result.Binaries, err
+	if err != nil {
+		return nil, err
+	}
+	return result.Binaries, u.dropOldBinaries(ctx, result.Binaries[0].Version)
 }
 
 func (u upgrader) upgradeMachine(ctx context.Context, where string) (upgradeReport, error) {
@@ -150,7 +158,7 @@ func (u upgrader) upgradeMachine(ctx context.Context, where string) (upgradeRepo
 	case err != nil:
 		return upgradeReport{}, err
 	case !daemon.Restart(ctx):
-		return upgradeReport{Machine: &attempt, Note: "The trial begins at Skerry's next start"}, nil
+		return upgradeReport{Machine: &attempt, Note: "Skerry does not answer: the trial begins at its next start"}, nil
 	case u.noWait:
 		return upgradeReport{Machine: &attempt}, nil
 	}
@@ -193,9 +201,13 @@ func (u upgrader) rollBack(ctx context.Context) (upgradeReport, error) {
 		return upgradeReport{}, err
 	}
 	report := upgradeReport{Note: to.Version + " is installed again. The data is as it was"}
-	if restart && daemon.Restart(ctx) && !u.noWait {
+	switch last, _ := u.in.Last(); {
+	case restart && !daemon.Restart(ctx):
+		report.Note += ".\nSkerry does not answer: restart it to run that binary"
+	case u.noWait:
+	case restart:
 		err = awaitHealth(ctx, before.Broken(), u.limits.Timeout)
-	} else if last, _ := u.in.Last(); last.State == upgrade.OnTrial && !u.noWait {
+	case last.State == upgrade.OnTrial:
 		_, err = u.awaitVerdict(ctx)
 	}
 	return report, err

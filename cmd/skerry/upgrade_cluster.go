@@ -60,7 +60,7 @@ func (u upgrader) upgradeCluster(ctx context.Context, where string) (report upgr
 	if err := askServer(ctx, http.MethodPost, upgrade.RolloutRoute, r, &r); err != nil {
 		return report, err
 	}
-	if err := u.dropBinariesBut(ctx, r.Release, version.Get().Version); err != nil || u.noWait {
+	if err := u.dropOldBinaries(ctx, r.Release); err != nil || u.noWait {
 		return upgradeReport{Cluster: &r}, err
 	}
 	return awaitRollout(ctx, r)
@@ -101,8 +101,13 @@ func (u upgrader) stock(ctx context.Context, where string) (binaries []release.B
 	return binaries, change.Commit(entries...)
 }
 
-// dropBinariesBut keeps the depots from filling with old releases.
-func (u upgrader) dropBinariesBut(ctx context.Context, versions ...string) error {
+// dropOldBinaries keeps the depot from filling with releases that nothing runs.
+func (u upgrader) dropOldBinaries(ctx context.Context, wanted string) error {
+	last, _ := u.in.Last() // then there is none
+	versions := []string{wanted, version.Get().Version}
+	if last.To.Version == wanted {
+		versions = append(versions, last.From.Version)
+	}
 	change, err := u.depot().Begin(ctx)
 	if err != nil {
 		return err

@@ -2,8 +2,11 @@
 package release
 
 import (
+	"regexp"
 	"runtime"
 	"slices"
+
+	semver "k8s.io/apimachinery/pkg/util/version"
 
 	"skerry/internal/health"
 )
@@ -37,4 +40,13 @@ func ParseArch(name string) (string, error) {
 		return "", health.Problemf("use amd64, arm64 or armv7", "Skerry is not built for %q", name)
 	}
 	return name, nil
+}
+
+// Older reports whether release a came before b. A text that is no release did not.
+func Older(a, b string) bool {
+	// What `git describe` adds to a tag marks a later build, not a pre-release.
+	described := regexp.MustCompile(`-\d+-g[0-9a-f]+$`)
+	x, errX := semver.ParseSemantic(described.ReplaceAllString(a, ""))
+	y, errY := semver.ParseSemantic(described.ReplaceAllString(b, ""))
+	return errX == nil && errY == nil && x.LessThan(y)
 }

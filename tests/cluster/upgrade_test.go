@@ -157,7 +157,7 @@ func TestAirgapUpgradeRefusals(t *testing.T) {
 	refuse("nothing can be verified", "/var/lib/usb/notes")
 	refuse("not a Skerry binary", "/var/lib/usb/notes", "--sha256", fmt.Sprintf("%x", sha256.Sum256([]byte("text"))))
 
-	t.Run("an agent trusts its server's key, and upgrades from a URL", func(t *testing.T) {
+	t.Run("an agent trusts its server's key, and a release or a bundle may be at a URL", func(t *testing.T) {
 		edge := addInstalledAgent(t, c, "edge")
 		h.AddRelease(t, "/var/lib/usb/r", next, c.TrustNewKey(t)) // which is newer than the agent's link
 		listener, err := h.Listen("tcp", ":8000")
@@ -168,6 +168,12 @@ func TestAirgapUpgradeRefusals(t *testing.T) {
 		_, err = runUpgrade(t, edge.Host, "http://"+h.IP+":8000")
 		harness.Must(t, err)
 		expectRunning(t, edge.Host, edge.Process, next.Version)
+		h.Run(t, "skerry", "bundle", "keygen", "/var/lib/usb/operator")
+		h.Run(t, "cp", "/var/lib/usb/operator.pub", "/etc/skerry/trusted-keys.d/")
+		h.Run(t, "skerry", "bundle", "create", "/var/lib/usb/r/site.tar", "--key", "/var/lib/usb/operator.key", "--binary", file)
+		_, err = runUpgrade(t, h, "http://"+h.IP+":8000/site.tar")
+		harness.Must(t, err)
+		expectRunning(t, h, c.Server, next.Version)
 		_, err = runUpgrade(t, edge.Host, harness.SkerryBinary(), "--sha256", strings.Fields(edge.Run(t, "sha256sum", harness.SkerryBinary()))[0])
 		expectError(t, err, "is older than", "--rollback")
 	})
@@ -259,6 +265,13 @@ func TestAirgapUpgradeOfSeveralServers(t *testing.T) {
 
 	// Another server than the one that was given the release has it too.
 	harness.Must(t, c.PowerCut())
+	sum := fmt.Sprintf("%x", sha256.Sum256(next.Data))
+	harness.Eventually(t, "a new leader", func() error {
+		_, err := servers[1].TryKubectl("", "get", "nodes")
+		return err
+	})
+	_, err = runUpgrade(t, servers[1].Host, "--cluster", "/var/lib/skerry/depot/blobs/sha256-"+sum, "--sha256", sum)
+	expectError(t, err, "server1 is not ready")
 	lan.Heal(t)
 	expectRunning(t, away.Host, away.Process, next.Version)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -33,6 +34,8 @@ type Coordinator struct {
 	Depot   depot.Depot
 	// Copy fetches what other servers' depots have.
 	Copy func(context.Context) error
+	// Web reaches the other servers.
+	Web *http.Client
 	// Wake must fire when the record may have changed.
 	Wake supervise.Trigger
 
@@ -120,6 +123,20 @@ func (c *Coordinator) serverNames() []string {
 	return names
 }
 
+// othersReady must hold before a server restarts, or that could cost the quorum.
+func (c *Coordinator) othersReady(ctx context.Context) error {
+	for _, s := range c.Servers.Others() {
+		if !slices.ContainsFunc(s.Addresses, func(address string) bool {
+			ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+			defer cancel()
+			return health.Probe(c.Web, "https://"+address+"/readyz")(ctx) == nil
+		}) {
+			return health.Problemf("bring it back, or remove it from the cluster", "server %s is not ready, and upgrading another could cost the quorum", s.Name)
+		}
+	}
+	return nil
+}
+
 // awaitTurn returns an order once this server holds its binary.
 func (c *Coordinator) awaitTurn(ctx context.Context, name string, report upgrade.Report) (upgrade.Order, error) {
 	for {
@@ -127,6 +144,9 @@ func (c *Coordinator) awaitTurn(ctx context.Context, name string, report upgrade
 		var waiting bool
 		changed, err := c.update(ctx, func(r upgrade.Rollout) (next upgrade.Rollout, changed bool) {
 			next, changed, order = r.Decide(name, report, c.serverNames(), time.Now())
+			if order != nil && changed && name == c.Servers.Self.Name && c.othersReady(ctx) != nil {
+				next, changed, order = r, false, nil
+			}
 			waiting = next.ID != "" && next.Stopped == "" && !slices.Contains([]upgrade.Step{upgrade.Done, upgrade.Skipped}, next.Machines[name].Step)
 			return next, changed
 		})
@@ -139,13 +159,14 @@ func (c *Coordinator) awaitTurn(ctx context.Context, name string, report upgrade
 		if order != nil {
 			return *order, nil
 		}
-		var turnsRunOut <-chan time.Time
+		// With the record as it is, a turn may run out or a server come up.
+		var again <-chan time.Time
 		if waiting {
-			turnsRunOut = time.After(time.Minute)
+			again = time.After(5 * time.Second)
 		}
 		select {
 		case <-changed:
-		case <-turnsRunOut:
+		case <-again:
 		case <-ctx.Done():
 			return upgrade.Order{}, ctx.Err()
 		}

@@ -58,7 +58,7 @@ func (c *Coordinator) Routes(mux *http.ServeMux) {
 
 // start replaces any earlier rollout. The turns that are being taken carry over.
 func (c *Coordinator) start(ctx context.Context, next upgrade.Rollout) (upgrade.Rollout, error) {
-	if err := c.check(next); err != nil {
+	if err := cmp.Or(c.check(next), c.othersReady(ctx)); err != nil {
 		return next, err
 	}
 	next.ID, next.Stopped = rand.Text(), ""
@@ -95,8 +95,6 @@ func (c *Coordinator) check(r upgrade.Rollout) error {
 			return health.Problemf("use a release's folder or a bundle that has it", "node %s needs %s", node.Name, release.FileName(arch))
 		case wire.CheckVersions(to.Kubernetes, info.KubeletVersion) != nil:
 			return health.Problemf("upgrade or delete that node first", "node %s, with Kubernetes %s, could not connect to a server with %s", node.Name, info.KubeletVersion, to.Kubernetes)
-		case c.Servers.Has(node.Name) && !addon.IsReady(node) && node.Name != c.Servers.Self.Name:
-			return health.Problemf("bring it back, or delete its Node", "server %s is not Ready, and upgrading another could cost the quorum", node.Name)
 		}
 	}
 	return nil

@@ -130,14 +130,22 @@ func PrepareUpgrade(s *config.Settings, takeSnapshot bool) func(context.Context,
 				return err
 			}
 		}
-		// What is broken for as long as Skerry runs is no fault of the new binary's. Of a
-		// stopped one nothing is known, not even whether its server is in reach.
-		if report := Status(ctx).Report; started(report) {
-			a.Excused = report.Broken()
-		} else {
-			a.Excused = []string{linkComponent}
+		a.Excused = alreadyBroken(ctx)
+		return ctx.Err()
+	}
+}
+
+// alreadyBroken names what will be no fault of the new binary's. It gives a
+// node that has just started, as one that catches up has, the time to come up.
+func alreadyBroken(ctx context.Context) []string {
+	for began := time.Now(); ; {
+		report := Status(ctx).Report
+		if !started(report) {
+			return []string{linkComponent} // nothing is known, not even whether its server is in reach
 		}
-		return nil
+		if judge(report, []string{linkComponent}) == nil || time.Since(began) > 2*time.Minute || !supervise.Sleep(ctx, time.Second) {
+			return report.Broken()
+		}
 	}
 }
 
