@@ -206,6 +206,8 @@ download() {
 			fetch "$file.xz"
 			check_sum "$file.xz"
 			xz -d "$staging/$file.xz" || fail "cannot unpack $file.xz" "free some space in $folder"
+		elif [ -f "$source/$file.xz" ] && [ ! -f "$source/$file" ]; then
+			fail "unpacking $file.xz needs xz" "install it, or unpack the file on another machine"
 		else
 			fetch "$file"
 		fi
@@ -237,8 +239,9 @@ main() {
 		"$program" service install "$@" </dev/null
 	else
 		# sudo drops variables, and logs those that it is told to keep.
+		# Only sh is sure to list them in a form that sh reads.
 		# shellcheck disable=SC2016 # for the inner shell
-		export -p | as_root sh -c 'path=$PATH home=$HOME; eval "$(cat)"; PATH=$path HOME=$home exec "$@"' sh "$program" service install "$@"
+		sh -c 'export -p' | as_root sh -c 'path=$PATH home=$HOME; eval "$(cat)"; PATH=$path HOME=$home exec "$@"' sh "$program" service install "$@"
 	fi
 }
 

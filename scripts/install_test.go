@@ -1,6 +1,7 @@
 package scripts
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -13,11 +14,11 @@ import (
 // machine is a folder of stand-ins: the script sees only a few real programs, a
 // uname and an id of the test's choosing, and a release whose binaries only say
 // how they were called. Nothing is installed.
-type machine struct{ dir string }
+type machine struct{ dir, shell string }
 
 func newMachine(t *testing.T, uname string, bits byte) machine {
 	t.Helper()
-	m := machine{t.TempDir()}
+	m := machine{dir: t.TempDir()}
 	for _, name := range strings.Fields("sh true cat sed tr cut cp rm mkdir mktemp chmod dirname sha256sum xz") {
 		if path, err := exec.LookPath(name); err == nil {
 			m.write(t, "path/"+name, "#!/bin/sh\nexec "+path+` "$@"`)
@@ -49,7 +50,7 @@ func (m machine) write(t *testing.T, name, text string) {
 }
 
 func (m machine) run(script string, env ...string) (string, error) {
-	cmd := exec.Command("/bin/sh", "-s", "-", "agent")
+	cmd := exec.Command(cmp.Or(m.shell, "/bin/sh"), "-s", "-", "agent")
 	cmd.Env = append([]string{"PATH=" + m.dir + "/path", "INSTALL_K3S_BIN_DIR=" + m.dir + "/bin", "INSTALL_K3S_URL=" + m.dir + "/release"}, env...)
 	cmd.Stdin = strings.NewReader(script)
 	out, err := cmd.CombinedOutput()
@@ -103,9 +104,11 @@ func TestScriptHandsItsVariablesThroughSudo(t *testing.T) {
 	m.write(t, "path/id", "#!/bin/sh\necho 1000")
 	m.write(t, "path/sudo", "#!/bin/sh\necho \"$@\" >>"+m.dir+"/log\nexec /usr/bin/env -i PATH=\"$PATH\" \"$@\"")
 	m.write(t, "bin/skerry", "#!/bin/sh\nprintf '<%s>' \"$K3S_TOKEN\" \"$@\"")
-	out, err := m.run(Install, "K3S_TOKEN="+token, "INSTALL_K3S_SKIP_DOWNLOAD=true")
-	if err != nil || !strings.Contains(out, "<"+token+"><service><install><agent>") {
-		t.Errorf("%v:\n%s", err, out)
+	for _, m.shell = range []string{"/bin/sh", "bash"} {
+		out, err := m.run(Install, "K3S_TOKEN="+token, "INSTALL_K3S_SKIP_DOWNLOAD=true")
+		if err != nil || !strings.Contains(out, "<"+token+"><service><install><agent>") {
+			t.Errorf("%s: %v:\n%s", m.shell, err, out)
+		}
 	}
 	if log, err := os.ReadFile(m.dir + "/log"); err != nil || strings.Contains(string(log), "'b'") {
 		t.Errorf("sudo was given %s, %v", log, err)

@@ -15,7 +15,7 @@ require() {
 		exit 2
 	}
 }
-require "$release" 'v[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]{1,40})?' 'SKERRY_VERSION, or else the tag, must be like v1.2.3 or v1.2.3-rc.1'
+require "$release" 'v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]{1,40})?' 'SKERRY_VERSION, or else the tag, must be like v1.2.3 or v1.2.3-rc.1'
 require "$epoch" '[0-9]+' 'SOURCE_DATE_EPOCH must be a number of seconds'
 require "$download_url" '(https?://[][0-9A-Za-z.:_-]+(/[0-9A-Za-z._~%+=,:@/-]*)?)?' \
 	'SKERRY_DOWNLOAD_URL must be the http or https address of a folder, with no password or query'

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"skerry/datastore"
+	"skerry/datastore/snapshot"
 	"skerry/tests/harness"
 )
 
@@ -84,6 +87,30 @@ func TestAirgapInstallerUpgradesARunningNode(t *testing.T) {
 		t.Error("the upgrade's folder is left")
 	}
 	expectText(t, h.Run(t, "sh", releaseFolder+"/install.sh", "--token=another"), "is ready")
+}
+
+func TestAirgapUninstallKeepsWhatIsNotItsOwn(t *testing.T) {
+	harness.Slow(t, "airgap")
+	t.Parallel()
+	const storage, shared = "/var/lib/skerry/storage", "/var/shared"
+	h := harness.NewHost(t)
+	h.Run(t, "sh", "-c", `mkdir -p $0 /var/disk && mount --bind /var/disk $0`, storage)
+	c := harness.StartCluster(t, h)
+	c.Apply(t, fmt.Sprintf(volumePod, "server", harness.Image))
+	c.WaitForPod(t, "server", "to be ready", harness.IsReady)
+	own := strings.TrimSpace(h.Run(t, "skerry", "snapshot", "save", "--dir", shared))
+	var theirs strings.Builder
+	harness.Must(t, snapshot.Write(&theirs, snapshot.Header{Node: "eu-server"}, func(func(datastore.Record) error) error { return nil }, false))
+	h.WriteFile(t, shared+"/on-demand-eu-server-1700000000", theirs.String(), 0o600)
+
+	// The settings know of no snapshot.
+	expectText(t, h.Run(t, "skerry", "uninstall"), "snapshot-token-")
+	h.WriteFile(t, "/etc/skerry/config.yaml", "etcd-snapshot-dir: "+shared, 0o600)
+	h.Run(t, "skerry", "uninstall", "--purge")
+	expectText(t, h.Run(t, "ls", "/var/disk", shared), "pvc-", "eu-server")
+	if h.Exists(own) {
+		t.Error("its own snapshot is left")
+	}
 }
 
 func TestAirgapJoinLinePinsEveryServer(t *testing.T) {

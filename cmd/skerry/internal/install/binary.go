@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -9,7 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"skerry/airgap/upgrade"
 	"skerry/internal/atomicfile"
+	"skerry/internal/datadir"
 	"skerry/internal/health"
 	"skerry/internal/release"
 	"skerry/internal/version"
@@ -53,16 +56,20 @@ func (i *installation) placeBinary(ctx context.Context) error {
 // upgrade has a running Skerry of another version take this binary by its own
 // rules, which go back if it does not work.
 func (i *installation) upgrade(ctx context.Context) (upgraded bool, err error) {
-	if !i.starts() || runningProcess() == 0 || i.earlier.Name != "" && i.earlier.Binary != i.service.Binary {
-		return false, nil
-	}
-	installed, unknown := release.Inspect(i.service.Binary)
+	earlier := cmp.Or(i.earlier.Binary, i.service.Binary)
+	installed, unknown := release.Inspect(earlier)
 	if unknown != nil || installed.Version == version.Get().Version {
 		return false, nil //nolint:nilerr // whatever is there is replaced
 	}
 	next, err := release.Inspect(i.self)
 	if err != nil {
 		return false, err
+	}
+	if !i.starts() || runningProcess() == 0 || earlier != i.service.Binary {
+		if _, noData := datadir.FormatOf(i.settings.DataDir); noData != nil {
+			return false, nil //nolint:nilerr // any release can start afresh
+		}
+		return false, upgrade.CheckJump(installed, next, i.service.Role == "server")
 	}
 	i.sayf("Upgrading from %s to %s", installed.Version, next.Version)
 	cmd := exec.CommandContext(ctx, i.service.Binary, "upgrade", i.self, "--sha256", next.Digest.Encoded())

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skerry/agent"
+	"skerry/datastore"
 	"skerry/datastore/snapshot"
 	"skerry/internal/atomicfile"
 	"skerry/internal/datadir"
@@ -97,11 +99,11 @@ func (r *removal) keepPrecious() error {
 	}
 	r.keep(dir.Join("agent", "volumes"), "the list of volumes")
 
-	needsToken := s.Snapshots.S3.Enabled || s.Datastore.Endpoint != ""
 	for _, folder := range slices.Compact([]string{dir.Join("server", "db", "snapshots"), s.Snapshots.Dir}) {
-		needsToken = r.keep(folder, "snapshots") || needsToken
+		r.keep(folder, "snapshots")
 	}
-	if token, err := os.ReadFile(dir.Join("server", "token")); err == nil && needsToken {
+	// Even with none here: one may have been saved anywhere.
+	if token, err := os.ReadFile(dir.Join("server", "token")); err == nil {
 		if err := atomicfile.Write(dir.Join(fmt.Sprintf("%s%.4x", keptToken, sha256.Sum256(token))), token, 0o600); err != nil {
 			return err
 		}
@@ -120,13 +122,24 @@ func (r *removal) purgeElsewhere() error {
 	files := agent.Volumes(r.settings)
 	snapshots, err := snapshot.Folder(r.settings.Snapshots.Dir).List(context.Background())
 	for _, s := range snapshots {
-		if series := s.Name[:max(0, strings.LastIndex(s.Name, "-"))]; strings.HasSuffix(series, "-"+r.settings.Node.Name) {
+		if takenBy(s.Location) == r.settings.Node.Name {
 			files = append(files, s.Location)
 		}
 	}
 	// Those in the data directory go with it, unless a mount is in the way.
 	files = slices.DeleteFunc(files, func(file string) bool {
-		return filepath.Dir(file) == r.settings.DataDir.Join("server", "db", "snapshots")
+		return strings.HasPrefix(file, r.settings.DataDir.Server()+"/") || strings.HasPrefix(file, r.settings.DataDir.Join("storage")+"/")
 	})
 	return errors.Join(err, r.removeFiles(files...))
+}
+
+// takenBy asks the snapshot, because one node's name may be the end of another's.
+func takenBy(file string) string {
+	f, err := os.Open(file)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	header, _ := snapshot.Read(f, func(datastore.Record) error { return io.EOF }) // the header is enough
+	return header.Node
 }
