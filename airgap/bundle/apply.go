@@ -15,6 +15,7 @@ import (
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/depot"
+	"skerry/internal/disk"
 	"skerry/internal/health"
 	"skerry/internal/paths"
 	"skerry/internal/progress"
@@ -141,7 +142,7 @@ func (b *Bundle) plan(dir paths.Data, entries depot.Catalog) (w work, err error)
 		}
 	}
 	slices.Sort(w.members)
-	return w, checkRoom(dir.Depot(), w.bytes+files)
+	return w, disk.NeedRoom(dir.Depot(), w.bytes+files)
 }
 
 func (b *Bundle) install(ctx context.Context, dir paths.Data, entries depot.Catalog) (stored int64, err error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"skerry/internal/depot"
+	"skerry/internal/disk"
 	"skerry/internal/paths"
 	"skerry/internal/release"
 	"skerry/internal/signing"
@@ -234,7 +235,7 @@ func TestSignedButUnsafe(t *testing.T) {
 		},
 		"too little disk": func(x *Index) { x.Entries[2].Blobs[0].Size, x.Members[2].Unpacked.Size = maxBlob, maxBlob },
 	} {
-		if words == "too little disk" && checkRoom(t.TempDir(), maxBlob) == nil {
+		if words == "too little disk" && disk.NeedRoom(t.TempDir(), maxBlob) == nil {
 			continue // this machine has a terabyte to spare
 		}
 		s.expectRefusal(s.forge(change), words)
