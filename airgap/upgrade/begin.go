@@ -3,16 +3,13 @@ package upgrade
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"skerry/internal/datadir"
+	"skerry/internal/disk"
 	"skerry/internal/health"
-	"skerry/internal/progress"
 	"skerry/internal/release"
 )
 
@@ -60,7 +57,7 @@ func (in Installation) Begin(ctx context.Context, request Request) (a Attempt, e
 			_ = os.Remove(filepath.Join(in.dir(), file.Name()))
 		}
 	}
-	if err := needSpace(in.dir(), a.From.Size+a.From.Size/4); err != nil {
+	if err := disk.NeedRoom(in.dir(), a.From.Size+a.From.Size/4); err != nil {
 		return a, err
 	}
 	if a.To, err = request.Fetch(ctx, next); err != nil {
@@ -76,15 +73,4 @@ func (in Installation) Begin(ctx context.Context, request Request) (a Attempt, e
 		return a, err
 	}
 	return a, in.write(record{Attempt: a, FromFormat: datadir.Format, PreviousFormat: r.PreviousFormat})
-}
-
-func needSpace(dir string, bytes int64) error {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(dir, &stat); err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
-	}
-	if free := stat.Bavail * uint64(stat.Bsize); free < uint64(bytes) {
-		return health.Problemf("free some space", "%s has %s free, and the upgrade needs %s", dir, progress.Size(int64(free)), progress.Size(bytes))
-	}
-	return nil
 }

@@ -21,6 +21,7 @@ import (
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/depot"
+	"skerry/internal/disk"
 	"skerry/internal/download"
 	"skerry/internal/health"
 	"skerry/internal/paths"
@@ -82,7 +83,7 @@ func Localize(ctx context.Context, where, dir string) (path string, discard func
 		return "", nil, health.Problemf("check the address and the link, and try again", "%w", err)
 	}
 	defer from.Close()
-	if err := needSpace(dir, max(from.Size, 0)); err != nil {
+	if err := disk.NeedRoom(dir, max(from.Size, 0)); err != nil {
 		return "", nil, err
 	}
 	// With no name, nothing is left of it after a power cut.

@@ -302,7 +302,7 @@ func TestAirgapBundleInstallsABareMachine(t *testing.T) {
 		_, err := h.Try("env", "-C", dir, "sh", "-c", lines)
 		return err
 	}
-	if expectError(t, install("/var/lib/wrong", "stranger.pub"), "Verification"); h.Exists(installedBinary) {
+	if expectError(t, install("/var/lib/wrong", "stranger.pub"), "Verification"); h.Exists(harness.Installed) {
 		t.Fatal("it was installed with a stranger's key")
 	}
 	harness.Must(t, install("/var/lib/right", "operator.pub"))
