@@ -161,11 +161,10 @@ func (n node) checkUninstalled(t *testing.T) {
 	n.expect(t, "ls /sys/class/net", "eth0\nlo")
 	n.expect(t, "nft list tables", "")
 	for _, list := range []string{
-		"ps -e -o comm", "cat /proc/mounts", "ip netns",
+		"ps -e -o comm", "cat /proc/mounts", "ls /sys/fs/cgroup", "ip netns",
 		"systemctl list-units --all --plain", "systemctl list-unit-files",
 		"find /etc /usr/local /var /run /opt -maxdepth 4",
 	} {
-		// The kubelet's empty slices last until the next boot.
-		n.expect(t, list+" >/tmp/list; grep -E 'skerry|kube|containerd|workload|pause|flannel|cni' /tmp/list | grep -v 'kubepods.*slice' || true", "")
+		n.expect(t, list+" >/tmp/list; grep -E 'skerry|kube|containerd|workload|pause|flannel|cni' /tmp/list || true", "")
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"skerry/internal/config"
 	"skerry/internal/datadir"
 	"skerry/internal/health"
+	"skerry/internal/host"
 	"skerry/internal/paths"
 	"skerry/internal/service"
 	"skerry/internal/sweep"
@@ -68,7 +69,7 @@ func (r *removal) stop(ctx context.Context) error {
 	if err := daemon.Killall(ctx); err != nil {
 		return health.Problemf("run this again, after a reboot if need be", "nothing was deleted, because the pods could not be stopped: %w", err)
 	}
-	return nil
+	return host.StopPodSlices(ctx)
 }
 
 // keep notes a path, unless it is missing or an empty folder.

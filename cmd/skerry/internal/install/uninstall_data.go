@@ -54,6 +54,9 @@ func (r *removal) removeKubelet() error {
 	}
 	err := errors.Join(r.Remove(paths.Kubelet, madeByKubelet...), r.Remove("/var/log", "pods/*_*_*", "containers/*_*_*.log"))
 	r.tidy(paths.Kubelet)
+	for _, dir := range []string{"/var/lib/cni/results", "/var/lib/cni"} { // the CNI library's cache
+		_ = unix.Rmdir(dir) // it stays unless it is empty
+	}
 	return err
 }
 
