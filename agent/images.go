@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -20,8 +19,6 @@ import (
 	"skerry/internal/wire"
 )
 
-var errNoServer = errors.New("no server is in reach")
-
 // depots puts the server's first, since it speaks for the cluster. A server's own node reads it from disk.
 func (n *node) depots() []images.Depot {
 	local := images.Depot{Name: "local", Supplier: supply.Depot(n.DataDir.Depot())}
@@ -36,7 +33,7 @@ type ifConnected struct{ link *link.Link }
 
 func (c ifConnected) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !c.link.Status().Connected {
-		return nil, errNoServer
+		return nil, supply.ErrOffline
 	}
 	session, err := c.link.Await(req.Context())
 	if err != nil {

@@ -59,7 +59,7 @@ func Apply(ctx context.Context, path string, o ApplyOptions) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if here := release.Here(); len(b.Architectures) > 0 && !slices.Contains(b.Architectures, here) && !o.OtherArch {
+	if here := release.Here(); b.isForOthers() && !o.OtherArch {
 		return Result{}, health.Problemf("make it with --arch "+here+", or use `skerry bundle apply --other-arch` to hold it for other nodes",
 			"%s is for %s, and this machine is %s", path, strings.Join(b.Architectures, " and "), here)
 	}
@@ -74,8 +74,12 @@ func Apply(ctx context.Context, path string, o ApplyOptions) (Result, error) {
 		}
 	}
 	result.Binaries = result.Applied.Binaries()
+	store := depot.Depot(o.DataDir.Depot())
+	if err := store.Reclaim(ctx); err != nil {
+		return Result{}, err
+	}
 	// The quick checks come first, and again under the lock.
-	if _, err := b.plan(o.DataDir, result.Applied); err != nil {
+	if _, err := b.plan(o.DataDir, result.Applied, store.Has); err != nil {
 		return Result{}, err
 	}
 	if err := b.checkBytes(ctx); err != nil {
@@ -85,6 +89,10 @@ func Apply(ctx context.Context, path string, o ApplyOptions) (Result, error) {
 		return Result{}, err
 	}
 	return result, nil
+}
+
+func (b *Bundle) isForOthers() bool {
+	return len(b.Architectures) > 0 && !slices.Contains(b.Architectures, release.Here())
 }
 
 // isAgent is false before the first start, when a machine may become either.
@@ -105,10 +113,10 @@ type work struct {
 	bytes   int64
 }
 
-// plan refuses entries that cannot be had or have no room.
-func (b *Bundle) plan(dir paths.Data, entries depot.Catalog) (w work, err error) {
-	store := depot.Depot(dir.Depot())
-	if _, err := store.Catalog(); errors.Is(err, fs.ErrPermission) {
+// plan refuses entries that cannot be had, have no room, or would destroy something.
+func (b *Bundle) plan(dir paths.Data, entries depot.Catalog, stored func(digest.Digest) bool) (w work, err error) {
+	held, err := depot.Depot(dir.Depot()).Catalog()
+	if errors.Is(err, fs.ErrPermission) {
 		return w, health.Problemf("run it as root", "%w", err)
 	} else if err != nil {
 		return w, err
@@ -118,10 +126,13 @@ func (b *Bundle) plan(dir paths.Data, entries depot.Catalog) (w work, err error)
 		carried[m.content().Digest] = i
 	}
 	var files int64
-	planned := map[digest.Digest]bool{}
+	planned, stored := map[digest.Digest]bool{}, once(stored)
 	for _, e := range entries {
+		if err := b.mayReplace(dir, e, held); err != nil {
+			return w, err
+		}
 		for _, blob := range e.Blobs {
-			if planned[blob.Digest] || store.Has(blob.Digest) {
+			if planned[blob.Digest] || stored(blob.Digest) {
 				continue
 			}
 			i, has := carried[blob.Digest]
@@ -145,6 +156,34 @@ func (b *Bundle) plan(dir paths.Data, entries depot.Catalog) (w work, err error)
 	return w, disk.NeedRoom(dir.Depot(), w.bytes+files)
 }
 
+// once spares reading a layer again for each image that shares it.
+func once(ask func(digest.Digest) bool) func(digest.Digest) bool {
+	yes := map[digest.Digest]bool{}
+	return func(blob digest.Digest) bool {
+		yes[blob] = yes[blob] || ask(blob)
+		return yes[blob]
+	}
+}
+
+// mayReplace protects the operator's own manifests, and other architectures' images.
+func (b *Bundle) mayReplace(dir paths.Data, e depot.Entry, held depot.Catalog) error {
+	old, has := held.Find(e.Kind, e.Name)
+	if e.Kind == depot.Image && has && b.isForOthers() && old.Blobs[0] != e.Blobs[0] {
+		return health.Problemf("make one bundle with every architecture in --arch, or first run `skerry bundle remove image "+e.Name+"`",
+			"this machine holds another image %s, and would be left with only that for %s", e.Name, strings.Join(b.Architectures, " and "))
+	}
+	if e.Kind != depot.Manifest {
+		return nil
+	}
+	path := filepath.Join(folderOf(dir, e.Kind), e.Name)
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() &&
+		!depot.FileIs(path, e.Blobs[0].Digest) && (!has || !depot.FileIs(path, old.Blobs[0].Digest)) {
+		return health.Problemf("move it out of that folder to take the bundle's, or give it another name to keep both",
+			"the bundle would replace %s, which was edited or is not from a bundle", path)
+	}
+	return nil
+}
+
 func (b *Bundle) install(ctx context.Context, dir paths.Data, entries depot.Catalog) (stored int64, err error) {
 	if err := atomicfile.MkdirAll(string(dir), 0o755); err != nil { // as a first start makes it
 		return 0, health.Problemf("run it as root", "%w", err)
@@ -154,7 +193,7 @@ func (b *Bundle) install(ctx context.Context, dir paths.Data, entries depot.Cata
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, change.Close()) }()
-	w, err := b.plan(dir, entries)
+	w, err := b.plan(dir, entries, change.Intact)
 	if err != nil {
 		return 0, err
 	}
@@ -174,13 +213,15 @@ func (b *Bundle) install(ctx context.Context, dir paths.Data, entries depot.Cata
 	if err != nil {
 		return 0, err
 	}
-	if err := change.Commit(withHeldPlatforms(entries, held)...); err != nil {
+	// Manifests are listed once written, or after a power cut the old files would look edited.
+	rest := slices.DeleteFunc(withHeldPlatforms(entries, held), func(e depot.Entry) bool { return e.Kind == depot.Manifest })
+	if err := change.Commit(rest...); err != nil {
 		return 0, err
 	}
 	if err := publish(dir, entries); err != nil {
 		return 0, health.Problemf("apply the bundle again", "its content is stored, but %w", err)
 	}
-	return w.bytes, nil
+	return w.bytes, change.Commit(entries.Of(depot.Manifest)...)
 }
 
 // withHeldPlatforms keeps one architecture's bundle from taking an image away from another.
@@ -205,11 +246,7 @@ func publish(dir paths.Data, entries depot.Catalog) error {
 	}
 	// Only the bundle's own: the depot also lists those that other servers apply.
 	for _, e := range entries.Of(depot.Manifest) {
-		text, err := os.ReadFile(store.Path(e.Blobs[0].Digest))
-		if err == nil {
-			err = atomicfile.Write(filepath.Join(folderOf(dir, e.Kind), e.Name), text, 0o600)
-		}
-		if err != nil {
+		if err := store.ExportEntry(e, folderOf(dir, e.Kind)); err != nil {
 			return err
 		}
 	}

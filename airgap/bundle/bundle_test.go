@@ -329,3 +329,66 @@ func FuzzIndex(f *testing.F) {
 		}
 	})
 }
+
+func TestTheOperatorsManifestIsKept(t *testing.T) {
+	s := newSite(t)
+	one, two := s.write(s.draft(nil, "one")), s.write(s.draft(nil, "two"))
+	file := s.DataDir.Join("server", "manifests", "app", "web.yaml")
+	check(errors.Join(os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte("own"), 0o600)))
+	s.expectRefusal(one, "not from a bundle")
+	check(os.WriteFile(file, []byte("one"), 0o600))
+	s.apply(one)
+
+	// An apply that ends before the manifest is written can be run again.
+	obstacle := filepath.Join(filepath.Dir(file), ".web.yaml.new")
+	check(os.MkdirAll(filepath.Join(obstacle, "full"), 0o700))
+	if _, err := Apply(t.Context(), two, s.ApplyOptions); err == nil {
+		t.Fatal("the manifest was written")
+	}
+	check(os.RemoveAll(obstacle))
+	s.apply(two)
+	s.expectFile("manifests/app/web.yaml", "two")
+
+	check(os.WriteFile(file, []byte("edited"), 0o600))
+	s.expectRefusal(one, "was edited")
+}
+
+func TestApplyingAgainMends(t *testing.T) {
+	s := newSite(t)
+	file, store := s.write(s.draft(nil, "one")), depot.Depot(s.DataDir.Depot())
+	s.apply(file)
+	chart := store.Path(digest.FromString("chart"))
+	check(os.WriteFile(chart, []byte("CHART"), 0o600))
+	if err := store.Export(depot.Chart, t.TempDir()); !errors.Is(err, depot.ErrMismatch) {
+		t.Fatalf("exporting a damaged chart gave %v", err)
+	}
+	s.apply(file)
+	check(store.Export(depot.Chart, t.TempDir()))
+
+	half := filepath.Join(filepath.Dir(chart), ".sha256-0.new")
+	check(os.WriteFile(half, []byte("half"), 0o600))
+	huge := s.forge(func(x *Index) {
+		x.Entries[2].Blobs[0] = depot.Blob{Digest: digest.FromString("huge"), Size: maxBlob}
+		x.Members[2].Unpacked = x.Entries[2].Blobs[0]
+	})
+	_, err := Apply(t.Context(), huge, s.ApplyOptions)
+	if _, gone := os.Stat(half); err == nil || gone == nil {
+		t.Fatalf("got %v, want a refusal that comes after the half-written blob is removed", err)
+	}
+}
+
+func TestAnotherArchitectureDoesNotReplaceAnImage(t *testing.T) {
+	s := newSite(t)
+	s.OtherArch = true
+	bundle := func(arch, root string) string {
+		d := NewDraft(t.TempDir(), nil)
+		check(d.AddBytes(root, []byte(root)))
+		d.Architectures = []string{arch}
+		d.Entries = depot.Catalog{{Kind: depot.Image, Name: "docker.io/library/web:1", MediaType: "index", Blobs: []depot.Blob{memberOf(root, []byte(root)).Blob}}}
+		return s.write(d)
+	}
+	other := release.Architectures[slices.IndexFunc(release.Architectures, func(a string) bool { return a != release.Here() })]
+	s.apply(bundle(release.Here(), "index"))
+	s.apply(bundle(other, "index"))
+	s.expectRefusal(bundle(other, "another"), "holds another image")
+}

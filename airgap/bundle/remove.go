@@ -46,8 +46,8 @@ func Remove(ctx context.Context, dir paths.Data, kind depot.Kind, names []string
 			continue
 		}
 		// The file goes first, so that a rerun after a power cut still finds the entry.
-		if folder := folderOf(dir, kind); folder != "" && isSafePath(e.Name) {
-			if err := removeUnedited(filepath.Join(folder, e.Name), e.Blobs[0]); err != nil {
+		if folder := folderOf(dir, kind); folder != "" {
+			if err := depot.RemoveExported(e, folder); err != nil {
 				return nil, err
 			}
 		}
@@ -61,11 +61,4 @@ func isNamed(e depot.Entry, name string) bool {
 		name = full.String()
 	}
 	return e.Name == name || e.Kind == depot.Binary && filepath.Dir(e.Name) == name
-}
-
-func removeUnedited(path string, was depot.Blob) error {
-	if is, err := BlobOf(path); err != nil || is != was {
-		return nil // it is gone, or is now the operator's own
-	}
-	return os.Remove(path)
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	ctrimages "github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"skerry/internal/log"
@@ -19,6 +21,9 @@ import (
 // depot last gave for a reference. Among depots and archives, a tag follows the
 // one that changed last, and no clock could tell which that is.
 const seenPrefix = "skerry.internal/seen-in-"
+
+// serialPrefix is like seenPrefix, for that entry's serial. It tells a server that lags behind another.
+const serialPrefix = "skerry.internal/serial-in-"
 
 // Depot is a place where the operator's bundles are.
 type Depot struct {
@@ -33,33 +38,49 @@ type Depot struct {
 type listing struct {
 	Depot
 	target ocispec.Descriptor
+	serial uint64
 }
 
 func (l listing) isNews(to ctrimages.Image) bool {
 	return to.Labels[seenPrefix+l.Name] != l.target.Digest.String()
 }
 
+// allows reports whether a tag may stay where it is.
+func (l listing) allows(have ctrimages.Image) bool {
+	return !l.isNews(have) && (l.target.Digest == have.Target.Digest || isFromArchive(have))
+}
+
+// lastWord is what a depot said when the tag was last taken, if that still counts.
+func lastWord(depot Depot, have ctrimages.Image) (last listing, stands bool) {
+	last = listing{Depot: depot, target: have.Target}
+	last.target.Digest = digest.Digest(have.Labels[seenPrefix+depot.Name])
+	last.serial, _ = strconv.ParseUint(have.Labels[serialPrefix+depot.Name], 10, 64) // none is 0
+	return last, last.target.Digest != "" && last.allows(have)
+}
+
 // listings returns what the depots have under a name: first what is news to
-// this node, then what it has, then the rest. silent tells which could not be asked.
-func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimages.Image) (found []listing, silent error) {
+// this node, then what it has, then the rest. silent tells which could not be
+// asked, and unsure that one of those is a server in reach.
+func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimages.Image) (found []listing, unsure bool, silent error) {
 	for _, depot := range s.opts.Depots {
 		offer, err := depot.Offer(ctx, name)
 		if err != nil && !errors.Is(err, supply.ErrNotFound) {
 			silent = errors.Join(silent, fmt.Errorf("the %s depot: %w", depot.Name, err))
-			// Its last word stands.
-			if offer.Target = have.Target; have.Name != "" && !(listing{depot, have.Target}).isNews(have) {
-				err = nil
-			}
+			unsure = unsure || depot.Remote && !errors.Is(err, supply.ErrOffline)
 		}
-		if err == nil {
-			found = append(found, listing{depot, offer.Target})
+		switch last, stands := lastWord(depot, have); {
+		case errors.Is(err, supply.ErrNotFound):
+		case stands && (err != nil || depot.Remote && offer.Serial < last.serial):
+			found = append(found, last)
+		case err == nil:
+			found = append(found, listing{depot, offer.Target, offer.Serial})
 		}
 	}
 	rank := func(l listing) int {
 		return slices.Index([]bool{l.isNews(have), l.target.Digest == have.Target.Digest, true}, true)
 	}
 	slices.SortStableFunc(found, func(a, b listing) int { return rank(a) - rank(b) })
-	return found, silent
+	return found, unsure, silent
 }
 
 // PullFromDepot is Pull for an image that a bundle has brought.
@@ -98,24 +119,28 @@ func (s *Store) pullFromDepot(ctx context.Context, name reference.Named, onlyNew
 	if err != nil && !errdefs.IsNotFound(err) {
 		return image{}, err
 	}
-	listings, remarks := s.listings(ctx, name, have)
-	if len(listings) == 0 && have.Labels[string(depotHolder(have.Name))] != "" {
+	listings, unsure, remarks := s.listings(ctx, name, have)
+	if len(listings) == 0 && unsure {
+		return image{}, fmt.Errorf("cannot tell whether a bundle has %s: %w", name, remarks)
+	}
+	if len(listings) == 0 && have.Labels[string(depotHolder(name))] != "" {
 		remarks = errors.Join(remarks, s.UnpinUnlisted(ctx))
 	}
 	seen := map[string]string{}
 	for _, l := range listings {
 		seen[seenPrefix+l.Name] = l.target.Digest.String()
+		seen[serialPrefix+l.Name] = strconv.FormatUint(l.serial, 10)
 	}
 	for _, l := range listings {
 		if !l.isNews(have) && onlyNews {
 			break
 		}
-		if !l.isNews(have) && l.target.Digest == have.Target.Digest {
+		if l.allows(have) {
 			if img, err := s.find(ctx, name); err == nil {
 				return img, nil
 			}
 		}
-		img, err := s.take(ctx, name, l, supply.Offer{Target: l.target, Origin: supply.Imported}, func(img image) error { return s.recordFromDepot(ctx, img, l.Depot, seen) })
+		img, err := s.take(ctx, name, l, supply.Offer{Target: l.target, Origin: supply.Imported}, func(img image) error { return s.recordFromDepot(ctx, img, have, l.Depot, seen) })
 		if errors.Is(err, errOtherPlatform) {
 			remarks = errors.Join(remarks, fmt.Errorf("the %s depot: %w", l.Name, err))
 			continue
@@ -128,13 +153,15 @@ func (s *Store) pullFromDepot(ctx context.Context, name reference.Named, onlyNew
 	return image{}, notListed{remarks}
 }
 
-func (s *Store) recordFromDepot(ctx context.Context, img image, from Depot, seen map[string]string) error {
+func (s *Store) recordFromDepot(ctx context.Context, img image, had ctrimages.Image, from Depot, seen map[string]string) error {
 	var pinned []image
 	if from.Remote {
 		pinned = append(pinned, img)
 	}
-	if err := s.hold(ctx, depotHolder(img.name.String()), "", pinned); err != nil {
-		return err
+	if h := depotHolder(img.name); from.Remote || had.Labels[string(h)] != "" {
+		if err := s.hold(ctx, h, "", pinned); err != nil {
+			return err
+		}
 	}
 	return s.register(ctx, img, seen)
 }
@@ -145,15 +172,18 @@ func (s *Store) UnpinUnlisted(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listing images: %w", err)
 	}
-	gone := map[holder]bool{}
+	listed := map[holder]bool{}
 	for _, record := range records {
-		h := depotHolder(record.Name)
-		if name, err := reference.ParseDockerRef(record.Name); err == nil && record.Labels[string(h)] != "" {
-			gone[h] = !slices.ContainsFunc(s.opts.Depots, func(depot Depot) bool {
+		if name, err := reference.ParseDockerRef(record.Name); err == nil && record.Labels[string(depotHolder(name))] != "" {
+			h := depotHolder(name)
+			listed[h] = listed[h] || slices.ContainsFunc(s.opts.Depots, func(depot Depot) bool {
 				_, err := depot.Offer(ctx, name)
 				return depot.Remote && !errors.Is(err, supply.ErrNotFound)
 			})
 		}
 	}
-	return s.release(ctx, func(h holder, _ string) bool { return gone[h] })
+	return s.release(ctx, func(h holder, _ string) bool {
+		is, asked := listed[h]
+		return asked && !is
+	})
 }

@@ -24,6 +24,8 @@ import (
 const (
 	// keepPartial is how long the parts of an unfinished image wait for the rest.
 	keepPartial = 24 * time.Hour
+	// takingLabel, on a lease, names the image whose parts it keeps.
+	takingLabel = "skerry.internal/taking"
 	// dropAfter is the silence after which a download is begun again where it stopped.
 	dropAfter = 30 * time.Second
 	// maxFruitless is how many tries in a row may bring nothing.
@@ -42,14 +44,24 @@ func (s *Store) take(ctx context.Context, name reference.Named, from supply.Supp
 		return image{}, err
 	}
 	defer unlock()
-	// The lease outlives a failure and a restart, and so does what has arrived.
-	service := s.opts.Client.LeasesService()
-	lease := leases.Lease{ID: "skerry-" + digest.FromString(name.String()).Encoded()}
-	if _, err := service.Create(ctx, leases.WithID(lease.ID), leases.WithExpiration(keepPartial)); err != nil && !errdefs.IsAlreadyExists(err) {
+	lease, err := s.renewLease(ctx, name)
+	if err != nil {
 		return image{}, fmt.Errorf("taking a lease from containerd: %w", err)
 	}
 	leased := leases.WithLease(ctx, lease.ID)
 	id, err := fetcher{s.opts.Client.ContentStore(), from, name}.image(leased, offer.Target)
+	if err != nil && !errors.As(err, new(writeError)) {
+		return image{}, err // the lease keeps what has arrived, also over a restart
+	}
+	// After this node's own failure, such as a full disk, the room is worth more.
+	defer func() {
+		if ctx.Err() != nil {
+			return
+		}
+		if err := s.opts.Client.LeasesService().Delete(ctx, lease); err != nil {
+			log.Debugf("Releasing a containerd lease: %v", err)
+		}
+	}()
 	if err != nil {
 		return image{}, err
 	}
@@ -63,10 +75,34 @@ func (s *Store) take(ctx context.Context, name reference.Named, from supply.Supp
 	if err := record(img); err != nil {
 		return image{}, err
 	}
-	if err := service.Delete(ctx, lease); err != nil {
-		log.Debugf("Releasing a containerd lease: %v", err)
-	}
 	return img, nil
+}
+
+// renewLease returns a new lease with all that earlier tries at a name have
+// brought, since containerd cannot extend one.
+func (s *Store) renewLease(ctx context.Context, name reference.Named) (leases.Lease, error) {
+	service := s.opts.Client.LeasesService()
+	earlier, err := service.List(ctx, fmt.Sprintf("labels.%q==%q", takingLabel, name.String()))
+	if err != nil {
+		return leases.Lease{}, err
+	}
+	lease, err := service.Create(ctx, leases.WithRandomID(), leases.WithLabel(takingLabel, name.String()), leases.WithExpiration(keepPartial))
+	if err != nil {
+		return lease, err
+	}
+	for _, old := range earlier {
+		resources, err := service.ListResources(ctx, old)
+		for _, resource := range resources {
+			err = errors.Join(err, service.AddResource(ctx, lease, resource))
+		}
+		if err == nil {
+			err = service.Delete(ctx, old)
+		}
+		if err != nil && !errdefs.IsNotFound(err) { // it may just have expired
+			return lease, err
+		}
+	}
+	return lease, nil
 }
 
 // lockName keeps two pulls of one name from ending each other's lease.
@@ -166,7 +202,7 @@ func (f fetcher) blob(ctx context.Context, desc ocispec.Descriptor) error {
 	if errdefs.IsAlreadyExists(err) {
 		return nil
 	} else if err != nil {
-		return err
+		return writeError{err}
 	}
 	defer w.Close()
 	if err := f.fill(ctx, w, desc); err != nil {
@@ -176,10 +212,10 @@ func (f fetcher) blob(ctx context.Context, desc ocispec.Descriptor) error {
 		_ = w.Close()
 		_ = f.store.Abort(ctx, ref) // it may be gone already
 		return fmt.Errorf("what it sent does not match the digest %s", desc.Digest)
-	} else if errdefs.IsAlreadyExists(err) {
-		return nil
+	} else if err != nil && !errdefs.IsAlreadyExists(err) {
+		return writeError{err}
 	}
-	return err
+	return nil
 }
 
 // fill writes what w lacks of a blob, and goes on after each drop.

@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	ctrimages "github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 )
 
@@ -27,7 +28,18 @@ const (
 
 func fileHolder(file string) holder { return namedHolder(filePrefix, file) }
 
-func depotHolder(image string) holder { return namedHolder(depotPrefix, image) }
+// depotHolder is one for a repository, so that each tag that is taken unpins the last.
+func depotHolder(image reference.Named) holder { return namedHolder(depotPrefix, image.Name()) }
+
+// isFromArchive reports whether a reference is where an archive has put it.
+func isFromArchive(record ctrimages.Image) bool {
+	for key, value := range record.Labels {
+		if strings.HasPrefix(key, filePrefix) && parseClaim(value).Target == record.Target.Digest {
+			return true
+		}
+	}
+	return false
+}
 
 // namedHolder hashes the name because labels must be valid UTF-8.
 func namedHolder(prefix, name string) holder {

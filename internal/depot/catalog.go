@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -158,6 +159,9 @@ func (c *Change) Commit(entries ...Entry) error {
 	var last uint64
 	for _, e := range catalog {
 		last = max(last, e.Serial)
+	}
+	if last == 0 { // so that nodes do not take a depot that is made anew for one that lags
+		last = uint64(max(time.Now().Unix(), 0))
 	}
 	for _, e := range entries {
 		if i := slices.IndexFunc(e.Blobs, func(b Blob) bool { return !c.Has(b.Digest) }); i >= 0 {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 
@@ -31,11 +32,29 @@ func (d Depot) Path(blob digest.Digest) string {
 
 func (d Depot) blobs() string { return filepath.Join(string(d), "blobs") }
 
-// Has reports whether the depot holds a blob. One that it holds is whole.
+// Has reports whether the depot holds a blob, without reading it.
 func (d Depot) Has(blob digest.Digest) bool {
 	_, err := os.Stat(d.Path(blob))
 	return err == nil
 }
+
+// Intact is Has for a blob that the disk may have damaged since.
+func (d Depot) Intact(blob digest.Digest) bool { return FileIs(d.Path(blob), blob) }
+
+// Reclaim removes the half-written blobs that a power cut left.
+func (d Depot) Reclaim(ctx context.Context) error {
+	files, _ := os.ReadDir(d.blobs()) // Begin reports a folder that cannot be used
+	if !slices.ContainsFunc(files, isHalfWritten) {
+		return nil
+	}
+	change, err := d.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	return change.Unlock()
+}
+
+func isHalfWritten(file os.DirEntry) bool { return filepath.Ext(file.Name()) == ".new" }
 
 // Change is a depot that is locked for writing. Nothing that is put in it is
 // listed before Commit.
@@ -54,6 +73,15 @@ func (d Depot) Begin(ctx context.Context) (*Change, error) {
 		return nil, err
 	}
 	if _, err := d.Catalog(); errors.Is(err, errNewer) {
+		return nil, errors.Join(err, lock.Close())
+	}
+	files, err := os.ReadDir(d.blobs())
+	for _, file := range files {
+		if isHalfWritten(file) {
+			err = errors.Join(err, os.Remove(filepath.Join(d.blobs(), file.Name())))
+		}
+	}
+	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return &Change{d, lock}, nil

@@ -38,7 +38,7 @@ func (d Depot) Offer(_ context.Context, name reference.Named) (Offer, error) {
 	if err != nil {
 		return Offer{}, err
 	}
-	return Offer{ocispec.Descriptor{MediaType: entry.MediaType, Digest: entry.Blobs[0].Digest, Size: entry.Blobs[0].Size}, Imported}, nil
+	return Offer{ocispec.Descriptor{MediaType: entry.MediaType, Digest: entry.Blobs[0].Digest, Size: entry.Blobs[0].Size}, Imported, entry.Serial}, nil
 }
 
 // Open implements Supplier.

@@ -24,6 +24,8 @@ type Supplier interface {
 var (
 	// ErrNotFound is also the answer for what a supplier has but does not share.
 	ErrNotFound = errors.New("not found")
+	// ErrOffline means that the server's depot was not asked, since the link is down.
+	ErrOffline = errors.New("no server is in reach")
 	// ErrBusy means that a supplier is sending all that it may at one time.
 	ErrBusy = errors.New("busy")
 )
@@ -33,6 +35,8 @@ type Offer struct {
 	// Target is its index or manifest.
 	Target ocispec.Descriptor `json:"target"`
 	Origin Origin             `json:"origin"`
+	// Serial is that of a depot's entry.
+	Serial uint64 `json:"serial,omitempty"`
 }
 
 // Origin is how a supplier came by an image. The lower, the more its word on a tag counts.

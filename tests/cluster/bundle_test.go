@@ -268,7 +268,7 @@ func TestAirgapBundleSurvivesPowerCuts(t *testing.T) {
 		}
 		harness.Must(t, errors.Join(h.PowerCut(), h.Boot()))
 		listed := strings.Count(h.Run(t, "skerry", "bundle", "list"), "sha256:")
-		if t.Logf("cut %d left %d entries", blobs, listed); listed == 1 || listed == 0 && h.Exists(manifest) {
+		if t.Logf("cut %d left %d entries", blobs, listed); listed == 2 && !h.Exists(manifest) || listed == 0 && h.Exists(manifest) {
 			t.Fatal("the bundle is half applied")
 		}
 	}

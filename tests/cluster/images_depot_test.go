@@ -11,6 +11,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 
@@ -44,7 +46,7 @@ func TestAirgapDepotImages(t *testing.T) {
 		runImage(t, c, "local", app, corev1.PullAlways)
 		edge.WriteFile(t, harness.ImagesDir+"/app.tar", dockerArchive(t, app, workloadImage(t, "archive")), 0o644)
 		edge.Process.WaitForLog(t, "from app.tar")
-		runImage(t, c, "archive", app, corev1.PullIfNotPresent)
+		runImage(t, c, "archive", app, corev1.PullAlways)
 		stock(t, c.Host, app, workloadImage(t, "third"))
 		runImage(t, c, "third", app, corev1.PullIfNotPresent)
 	})
@@ -67,6 +69,39 @@ func TestAirgapDepotImages(t *testing.T) {
 		waitForPin(t, edge.Host, app, true)
 	})
 
+	t.Run("only the tag that was taken last is pinned", func(t *testing.T) {
+		for _, tag := range []string{"1", "2"} {
+			stock(t, c.Host, "depot.test/tags:"+tag, workloadImage(t, "tag"+tag))
+			edge.Run(t, "skerry", "crictl", "pull", "depot.test/tags:"+tag)
+			waitForPin(t, edge.Host, "depot.test/tags:"+tag, true)
+		}
+		waitForPin(t, edge.Host, "depot.test/tags:1", false)
+	})
+
+	t.Run("a server that fails is not passed over", func(t *testing.T) {
+		file := depot.Depot(depotDir).CatalogFile()
+		good := c.ReadFile(t, file)
+		c.WriteFile(t, file, "damaged", 0o600)
+		defer c.WriteFile(t, file, good, 0o600)
+		pullFails(t, edge.Host, "127.0.0.1:1/unknown:1", "cannot tell whether a bundle has")
+	})
+
+	expectLeases := func(t *testing.T, ref string, want int) {
+		t.Helper()
+		if out := edge.Run(t, "skerry", "ctr", "-n", "k8s.io", "leases", "ls"); strings.Count(out, ref) != want {
+			t.Errorf("want %d leases for %s, got %s", want, ref, out)
+		}
+	}
+
+	t.Run("an image that cannot be unpacked is not kept", func(t *testing.T) {
+		const ref = "depot.test/broken:1"
+		image, err := mutate.AppendLayers(workloadImage(t, "broken"), static.NewLayer([]byte("no tar"), types.DockerUncompressedLayer))
+		harness.Must(t, err)
+		stock(t, c.Host, ref, image)
+		pullFails(t, edge.Host, ref, "extract")
+		expectLeases(t, ref, 0)
+	})
+
 	t.Run("by digest", func(t *testing.T) {
 		edge.Run(t, "skerry", "crictl", "pull", "depot.test/digest@"+stock(t, c.Host, "depot.test/digest:1", workloadImage(t, "digest")))
 	})
@@ -80,7 +115,10 @@ func TestAirgapDepotImages(t *testing.T) {
 		file := depot.Depot(depotDir).Path(digest.Digest(id.String()))
 		good := c.ReadFile(t, file)
 		c.WriteFile(t, file, strings.Replace(good, "damaged", "DAMAGED", 1), 0o600)
-		pullFails(t, edge.Host, ref, "does not match the digest")
+		for range 2 { // the second try renews the lease
+			pullFails(t, edge.Host, ref, "does not match the digest")
+			expectLeases(t, ref, 1)
+		}
 		c.WriteFile(t, file, good, 0o600)
 		edge.Run(t, "skerry", "crictl", "pull", ref)
 	})

@@ -19,7 +19,7 @@ type Interceptor struct {
 	ShimGroup string
 	// Pull replaces containerd's pull, which cannot rewrite names for a mirror.
 	Pull func(context.Context, *runtimeapi.PullImageRequest) (imageID string, err error)
-	// Refresh brings a pod's images up to date, before its sandbox is made.
+	// Refresh brings a new pod's images up to date, before its sandbox is made.
 	Refresh func(ctx context.Context, pod string) error
 	// Commit puts on disk what the node knows, before a container starts or
 	// stops because of it. So a power cut never undoes either.
@@ -42,8 +42,11 @@ func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnarySe
 			return nil, err
 		}
 	case *runtimeapi.RunPodSandboxRequest:
-		if err := i.Refresh(ctx, r.GetConfig().GetMetadata().GetUid()); err != nil {
-			return nil, err
+		// A pod that has run here, as before a reboot, must not wait for the network.
+		if pod := r.GetConfig().GetMetadata(); pod.GetAttempt() == 0 {
+			if err := i.Refresh(ctx, pod.GetUid()); err != nil {
+				return nil, err
+			}
 		}
 		if config := r.GetConfig(); config != nil {
 			// A pod may not pick its own group.

@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"skerry/internal/depot"
+	"skerry/internal/disk"
 	"skerry/internal/download"
 	"skerry/internal/health"
 	"skerry/internal/log"
@@ -63,7 +62,7 @@ func (c *Copier) Copy(ctx context.Context) (err error) {
 		}
 	}
 	if err != nil {
-		return health.Problemf("free space on the disk of the data directory, if it is full", "cannot copy another server's bundles: %w", err)
+		return health.Problemf("free space on the disk of the data directory if it is full, or else run `skerry status` on the other server", "cannot copy another server's bundles: %w", err)
 	}
 	return nil
 }
@@ -95,8 +94,12 @@ func (c *Copier) catalogOf(ctx context.Context, address string) (catalog depot.C
 		return nil, "", download.ErrInterrupted
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK { // unchanged, or that server's own trouble
+	switch resp.StatusCode {
+	case http.StatusOK:
+	case http.StatusNotModified, http.StatusTooManyRequests: // the latter while it starts or stops
 		return nil, c.copied[address], nil
+	default:
+		return nil, "", fmt.Errorf("the server at %s answers %s", address, resp.Status)
 	}
 	text, err := io.ReadAll(io.LimitReader(resp.Body, maxCatalog))
 	if err != nil {
@@ -124,14 +127,19 @@ func (c *Copier) merge(ctx context.Context, address string, theirs depot.Catalog
 	}
 	// Manifests are applied by the server that was given them.
 	lacked := slices.DeleteFunc(ours.Lacks(theirs), func(e depot.Entry) bool { return e.Kind == depot.Manifest })
+	if err := disk.NeedRoom(string(c.Depot), c.bytesFor(lacked)); err != nil {
+		return err
+	}
 	for _, e := range lacked {
 		for _, blob := range e.Blobs {
 			if err := c.fetch(ctx, change, address, blob); err != nil {
 				return fmt.Errorf("%s %s: %w", e.Kind, e.Name, err)
 			}
 		}
-		if _, had := ours.Find(depot.Chart, e.Name); had && e.Kind == depot.Chart && len(e.Blobs) == 0 && filepath.IsLocal(e.Name) {
-			_ = os.Remove(filepath.Join(c.ChartDir, e.Name)) // it may be gone
+		if old, had := ours.Find(e.Kind, e.Name); had && e.Kind == depot.Chart && len(e.Blobs) == 0 {
+			if err := depot.RemoveExported(old, c.ChartDir); err != nil {
+				return err
+			}
 		}
 	}
 	if len(lacked) > 0 {
@@ -141,6 +149,22 @@ func (c *Copier) merge(ctx context.Context, address string, theirs depot.Catalog
 		log.Infof("Copied %d changes of bundled content from the server at %s", len(lacked), address)
 	}
 	return c.Depot.Export(depot.Chart, c.ChartDir)
+}
+
+// bytesFor is the room that entries will take.
+func (c *Copier) bytesFor(entries depot.Catalog) (bytes int64) {
+	counted := map[depot.Blob]bool{}
+	for _, e := range entries {
+		for _, blob := range e.Blobs {
+			if !counted[blob] && !c.Depot.Has(blob.Digest) {
+				counted[blob], bytes = true, bytes+blob.Size
+			}
+			if e.Kind == depot.Chart { // it is exported too
+				bytes += blob.Size
+			}
+		}
+	}
+	return bytes
 }
 
 func (c *Copier) fetch(ctx context.Context, change *depot.Change, address string, blob depot.Blob) error {
