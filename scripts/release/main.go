@@ -13,7 +13,7 @@ import (
 const usage = `usage: release keygen
        release public KEY
        release sign KEY FILE
-       release sbom BINARY PAYLOAD-FOLDER [PROGRAM,...=PACKAGE-URL]...`
+       release sbom BINARY PAYLOAD-FOLDER [PROGRAM,...=PACKAGE-URL ...]`
 
 func main() {
 	out, err := run(os.Args[1:])
