@@ -28,7 +28,7 @@ func TestARM(t *testing.T) {
 			n.checkToken(t)
 
 			n.serve(t, "web", n, webAddress)
-			harness.Must(t, harness.Contains(n.exec(t, "web", "get http://web"), `"hostname":"web"`))
+			harness.Must(t, harness.Contains(n.exec(t, "web", "get http://web.default"), `"hostname":"web"`))
 			n.awaitHealth(t)
 
 			n.Reboot(t)
