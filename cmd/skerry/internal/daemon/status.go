@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sync"
 	"time"
 
 	"skerry/agent"
@@ -30,8 +31,12 @@ func Status(ctx context.Context) Report {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	var control, node health.Report
-	// If the control process does not answer, the node's report says why.
-	_ = localapi.Get(ctx, paths.ControlSocket, supervise.StatusRoute, &control)
+	var report Report
+	// If the control process does not answer, the node's report says why. So that must not wait for it.
+	var asked sync.WaitGroup
+	asked.Go(func() { _ = localapi.Get(ctx, paths.ControlSocket, supervise.StatusRoute, &control) })
+	asked.Go(func() { _ = localapi.Get(ctx, paths.ControlSocket, admin.DatastoreRoute, &report.Datastore) })
+	asked.Go(func() { _ = localapi.Get(ctx, paths.NodeSocket, agent.ConnectionRoute, &report.Connection) })
 	if err := localapi.Get(ctx, paths.NodeSocket, supervise.StatusRoute, &node); err != nil {
 		down := health.Status{Name: "skerry", State: health.Failed, Cause: "it is not running", Fix: "start it, and if it stops again, read its log or run `skerry doctor`"}
 		switch {
@@ -42,8 +47,7 @@ func Status(ctx context.Context) Report {
 		}
 		node.Components = []health.Status{down}
 	}
-	report := Report{Report: health.NewReport(slices.Concat(control.Components, node.Components))}
-	_ = localapi.Get(ctx, paths.NodeSocket, agent.ConnectionRoute, &report.Connection)
-	_ = localapi.Get(ctx, paths.ControlSocket, admin.DatastoreRoute, &report.Datastore)
+	asked.Wait()
+	report.Report = health.NewReport(slices.Concat(control.Components, node.Components))
 	return report
 }
