@@ -1,20 +1,24 @@
 package cluster
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/internal/nshost"
 	"skerry/internal/release"
 	"skerry/internal/signing"
+	"skerry/internal/supervise"
 	"skerry/tests/harness"
 )
 
@@ -82,10 +86,8 @@ func TestUpgrade(t *testing.T) {
 	c := startInstalled(t, harness.NewHost(t))
 	edge := addInstalledAgent(t, c, "edge")
 	signer, old, next := c.TrustNewKey(t), currentVersion(t), harness.NextBuild(t, 1)
-	before := map[string]harness.Reply{}
-	for _, node := range []string{"server", "edge"} {
-		url := podURL(c.RunPod(t, harness.PodOn(node, node, "serve")))
-		before[url] = c.Call(t, url)
+	for _, h := range []*harness.Host{c.Host, edge.Host} {
+		defer keepCalling(t, h, runBehindService(t, c, harness.PodOn(h.Name, h.Name, "serve")))()
 	}
 
 	t.Run("a release that cannot start is rolled back, and stops the cluster's upgrade", func(t *testing.T) {
@@ -120,10 +122,25 @@ func TestUpgrade(t *testing.T) {
 		_, err = runUpgrade(t, c.Host, "--rollback")
 		expectError(t, err, "no earlier binary")
 	})
-	for url, was := range before {
-		if now := c.Call(t, url); !now.Started.Equal(was.Started) {
-			t.Errorf("the pod on %s was restarted", was.Hostname)
+}
+
+// keepCalling expects the same run of a pod to answer every call, until stop.
+func keepCalling(t *testing.T, h *harness.Host, url string) (stop func()) {
+	t.Helper()
+	first := h.Call(t, url)
+	ctx, cancel := context.WithCancel(t.Context())
+	var calling sync.WaitGroup
+	calling.Go(func() {
+		for supervise.Sleep(ctx, 50*time.Millisecond) {
+			if reply, err := harness.ParseReply(h.Get(url)); err != nil || !reply.Started.Equal(first.Started) {
+				t.Errorf("at %s, the Service on %s answered %+v: %v", time.Now().Format(time.StampMilli), h.Name, reply, err)
+				supervise.Sleep(ctx, time.Second)
+			}
 		}
+	})
+	return func() {
+		cancel()
+		calling.Wait()
 	}
 }
 
