@@ -37,7 +37,7 @@ build_kernel() {
 	# Numbered, so that each module loads after those that it needs.
 	modprobe -C /dev/null -d "$tree" -S "$version" --show-depends -a \
 		virtio_pci virtio_blk virtio_net virtio_console crc32c_generic ext4 |
-		awk '$1 == "insmod" && $2 !~ /crc32c-intel/ && !seen[$2]++ { print 100 + NR, $2 }' |
+		awk '$1 == "insmod" && !seen[$2]++ { print 100 + NR, $2 }' |
 		while read -r number module; do cp "$module" "$initrd/modules/$number.ko"; done
 	(cd "$initrd" && find . | cpio --quiet -o -H newc) >"$out/initrd"
 }
