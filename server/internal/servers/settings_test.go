@@ -18,7 +18,8 @@ import (
 
 // otherThanDefault has a value for each shared setting.
 var otherThanDefault = map[string]string{
-	"agent-token": "only-for-agents", "cluster-cidr": "10.50.0.0/16", "service-cidr": "10.43.0.0/17", "cluster-dns": "10.43.0.53",
+	"embedded-registry": "true",
+	"agent-token":       "only-for-agents", "cluster-cidr": "10.50.0.0/16", "service-cidr": "10.43.0.0/17", "cluster-dns": "10.43.0.53",
 	"cluster-domain": "other.local", "flannel-backend": "host-gw", "flannel-ipv6-masq": "true", "flannel-external-ip": "true",
 	"disable": "coredns", "disable-kube-proxy": "true", "egress-selector-mode": "disabled", "service-node-port-range": "20000-21000",
 	"offline-grace": "90m", "secrets-encryption": "false", "secrets-encryption-provider": "secretbox",
