@@ -15,7 +15,10 @@ import (
 	"skerry/internal/textfile"
 )
 
-const maxFileSize = 1 << 20
+const (
+	maxFileSize = 1 << 20
+	maxKeys     = 1000 // in one file
+)
 
 func (l *loading) readFiles() error {
 	main := l.mainFile()
@@ -94,9 +97,13 @@ func (l *loading) readFile(path string) error {
 		return err
 	}
 	f := configFile{loading: l, path: path, setAt: map[string]int{}}
+	keys := 0
 	for _, root := range documents {
 		if root.Kind != yaml.MappingNode {
 			return health.Problemf(`write one "key: value" a line, with a space after the colon`, "%s: not a map of settings", f.at(root))
+		}
+		if keys += len(root.Content) / 2; keys > maxKeys {
+			return health.Problemf("check that it is the right file", "%s has more than %d keys", path, maxKeys)
 		}
 		for pair := range slices.Chunk(root.Content, 2) {
 			if err := f.readEntry(pair[0], pair[1]); err != nil {

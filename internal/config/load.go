@@ -117,13 +117,12 @@ func (d setting) variables() []string {
 // split separates a list's values at commas, trims values and drops empty ones.
 func split(d setting, values []value) (items []value) {
 	for _, v := range values {
-		parts := []string{v.text}
-		if d.into.shape == shapeList {
-			parts = strings.FieldsFunc(v.text, func(r rune) bool { return r == ',' || r == '\n' })
-		}
-		for _, part := range parts {
+		for part := range strings.FieldsFuncSeq(v.text, func(r rune) bool { return d.into.shape == shapeList && (r == ',' || r == '\n') }) {
 			if part = strings.TrimSpace(part); part != "" {
 				items = append(items, value{part, v.origin})
+			}
+			if len(items) > maxValues { // enough to be refused
+				return items
 			}
 		}
 	}

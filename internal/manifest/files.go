@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -55,7 +56,7 @@ func Read(path string) (text []byte, objects []Object, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if len(strings.TrimSpace(string(text))) == 0 {
+	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil, health.Problemf("fill it or remove it; to delete all of its objects, leave only a comment in it", "%s is empty", path)
 	}
 	objects, err = Parse(path, text)

@@ -34,21 +34,24 @@ func (e *lineError) Unwrap() error { return e.err }
 // another encoding are accepted only in # comments, where no guess is needed.
 func Clean(data []byte) ([]byte, error) {
 	text := decodeUTF16(data)
-	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
+	if strings.Contains(text, "\r") { // or it would be copied for nothing
+		text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
+	}
 	if body, tail, found := strings.Cut(text, ctrlZ); found && strings.Trim(tail, ctrlZ+"\n") == "" {
 		text = body
 	}
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
+	clean, number := make([]byte, 0, len(text)+1), 0
+	for line := range strings.SplitSeq(text, "\n") {
+		number++
 		if strings.Contains(line, "\x00") {
-			return nil, &lineError{i + 1, health.Problemf(fixUTF8+", or restore it if it is damaged", "found a NUL byte")}
+			return nil, &lineError{number, health.Problemf(fixUTF8+", or restore it if it is damaged", "found a NUL byte")}
 		}
 		if !utf8.ValidString(line[:commentStart(line)]) {
-			return nil, &lineError{i + 1, health.Problemf(fixUTF8, "the text is neither UTF-8 nor UTF-16")}
+			return nil, &lineError{number, health.Problemf(fixUTF8, "the text is neither UTF-8 nor UTF-16")}
 		}
-		lines[i] = repairSpaces(strings.ToValidUTF8(line, "\ufffd"))
+		clean = append(append(clean, repairSpaces(strings.ToValidUTF8(line, "\ufffd"))...), '\n')
 	}
-	return []byte(strings.Join(lines, "\n")), nil
+	return clean[:len(clean)-1], nil
 }
 
 // decodeUTF16 returns data unchanged unless it starts with a UTF-16 byte order

@@ -3,6 +3,7 @@
 package textfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -47,12 +48,15 @@ func readRegular(path string, limit int64) ([]byte, error) {
 	case !info.Mode().IsRegular() && path != os.DevNull:
 		return nil, health.Problemf("save the text in a regular file", "%s is a pipe or a device", path)
 	}
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if err != nil {
-		return nil, err
+	var data bytes.Buffer
+	if info.Size() <= limit {
+		data.Grow(int(info.Size()) + bytes.MinRead)
+		if _, err := data.ReadFrom(io.LimitReader(f, limit+1)); err != nil {
+			return nil, err
+		}
 	}
-	if int64(len(data)) > limit {
+	if max(info.Size(), int64(data.Len())) > limit {
 		return nil, health.Problemf("check that it is the right file", "%s is larger than the limit of %d bytes", path, limit)
 	}
-	return data, nil
+	return data.Bytes(), nil
 }

@@ -2,38 +2,40 @@ package textfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
-	"slices"
 	"sort"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
 	"skerry/internal/health"
 )
 
-const (
-	maxDepth = 100
-	maxNodes = 1_000_000 // in one file, with aliases expanded
-)
-
 // YAML parses text from Read or Clean and returns the root node of each
 // document that is not empty. Aliases stay in the tree, and are safe to follow.
 // Errors start with "path:line:" and never quote the text, which may be secret.
 func YAML(path string, data []byte) ([]*yaml.Node, error) {
+	if err := checkEntries(path, data); err != nil {
+		return nil, err
+	}
 	roots, err := parse(data)
 	if err != nil {
-		data = untabIdleLines(data)
-		roots, err = parse(data)
+		if mended := unescapeJSON(untabIdleLines(data)); !bytes.Equal(mended, data) {
+			data = mended
+			roots, err = parse(data)
+		}
 	}
 	if err != nil {
 		return nil, explainSyntax(path, data, err)
 	}
-	budget := maxNodes
+	budget := expansion{path: path}
 	for _, root := range roots {
-		if err := checkSize(path, root, 1, &budget); err != nil {
+		if err := budget.check(root, 1, nil); err != nil {
 			return nil, err
 		}
 	}
@@ -61,38 +63,55 @@ func parse(data []byte) ([]*yaml.Node, error) {
 // untabIdleLines removes the indentation of blank and comment lines if it has
 // a tab, which YAML allows there and the parser does not.
 func untabIdleLines(data []byte) []byte {
+	if !bytes.Contains(data, []byte("\t")) {
+		return data
+	}
 	return regexp.MustCompile(`(?m)^ *\t[ \t]*(#|$)`).ReplaceAll(data, []byte("$1"))
 }
 
-func checkSize(path string, node *yaml.Node, depth int, budget *int) error {
-	*budget--
-	switch {
-	case depth > maxDepth:
-		return health.Problemf("flatten it, and check that no alias refers to itself",
-			"%s:%d: nested more than %d levels deep", path, node.Line, maxDepth)
-	case *budget < 0:
-		return health.Problemf("use fewer aliases, or split the file",
-			"%s:%d: the file expands to more than %d values", path, node.Line, maxNodes)
-	case node.Kind == yaml.AliasNode:
-		return checkSize(path, node.Alias, depth, budget)
+// unescapeJSON spells out the escapes that JSON has and the parser lacks: \/,
+// and the pairs in which Python and others write an emoji.
+func unescapeJSON(data []byte) []byte {
+	if !json.Valid(data) {
+		return data
 	}
-	for _, child := range node.Content {
-		if err := checkSize(path, child, depth+1, budget); err != nil {
-			return err
+	return regexp.MustCompile(`\\(u[dD][89abAB]..\\u[dD][c-fC-F]..|[/\\])`).ReplaceAllFunc(data, func(escape []byte) []byte {
+		var text string
+		if escape[1] == '\\' || json.Unmarshal([]byte(`"`+string(escape)+`"`), &text) != nil {
+			return escape
 		}
+		return []byte(text)
+	})
+}
+
+// faultyLine finds a syntax error. The parser's own line is often where the
+// enclosing block starts, so it is used only where a search would take long.
+func faultyLine(data []byte, err error) (number int, line string) {
+	const longestSearched = 256 << 10
+	endOfLine := func(at int) int {
+		line, _, _ := bytes.Cut(data[at:], []byte("\n"))
+		return min(at+len(line)+1, len(data))
 	}
-	return nil
+	var at int
+	if len(data) <= longestSearched {
+		// The mistake is on the first line that is enough to cause the same error.
+		at = sort.Search(len(data)-1, func(at int) bool {
+			_, partial := parse(data[:endOfLine(at)])
+			return partial != nil && syntaxCause(partial) == syntaxCause(err)
+		})
+	} else if _, unnumbered := fmt.Sscanf(err.Error(), "yaml: line %d:", &number); unnumbered == nil {
+		return number, ""
+	} else if anchor, unknown := strings.CutPrefix(syntaxCause(err), "unknown anchor '"); unknown {
+		at = max(0, bytes.Index(data, []byte("*"+strings.TrimSuffix(anchor, "' referenced"))))
+	} else if strings.Contains(err.Error(), "control characters") {
+		at = max(0, bytes.IndexFunc(data, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }))
+	}
+	start := bytes.LastIndexByte(data[:at], '\n') + 1
+	return bytes.Count(data[:start], []byte("\n")) + 1, string(data[start:endOfLine(at)])
 }
 
 func explainSyntax(path string, data []byte, err error) error {
-	// The parser's own line is often where the enclosing block starts. The
-	// mistake is on the first line that is enough to cause the same error.
-	lines := slices.Collect(bytes.Lines(data))
-	index := sort.Search(len(lines)-1, func(i int) bool {
-		_, partial := parse(bytes.Join(lines[:i+1], nil))
-		return partial != nil && syntaxCause(partial) == syntaxCause(err)
-	})
-	line := string(lines[index])
+	number, line := faultyLine(data, err)
 	margin := line[:len(line)-len(strings.TrimLeft(line, " \t-"))]
 
 	cause := syntaxCause(err)
@@ -115,7 +134,7 @@ func explainSyntax(path string, data []byte, err error) error {
 	case strings.Contains(cause, "expected ',' or"):
 		fix = "close the bracket, or put the value in quotes"
 	}
-	return health.Problemf(fix, "%s:%d: invalid YAML: %s", path, index+1, cause)
+	return health.Problemf(fix, "%s:%d: invalid YAML: %s", path, number, cause)
 }
 
 func syntaxCause(err error) string {

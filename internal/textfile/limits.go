@@ -1,0 +1,90 @@
+package textfile
+
+import (
+	"bytes"
+	"cmp"
+
+	"go.yaml.in/yaml/v3"
+
+	"skerry/internal/health"
+)
+
+// The limits of one YAML file.
+const (
+	maxDepth   = 100
+	maxEntries = 250_000
+	// What aliases may add.
+	maxAliasValues = 100_000
+	maxAliasBytes  = 8 << 20
+)
+
+// checkEntries estimates the keys, items and comments in a text from its
+// punctuation. The parser takes hundreds of bytes for each, and cannot be stopped.
+func checkEntries(path string, data []byte) error {
+	entries, number, blockIndent := 0, 0, -1
+	for line := range bytes.Lines(data) {
+		number++
+		body := bytes.TrimSpace(line)
+		indent := len(line) - len(bytes.TrimLeft(line, " -"))
+		if len(body) == 0 || blockIndent >= 0 && len(line)-len(bytes.TrimLeft(line, " ")) > blockIndent {
+			continue
+		}
+		if blockIndent = -1; opensBlock(body) {
+			blockIndent = indent
+		}
+		if entries += 1 + inlineEntries(body); entries > maxEntries {
+			return health.Problemf("split the file, and write long texts as | blocks", "%s:%d: the file has more than %d entries", path, number, maxEntries)
+		}
+	}
+	return nil
+}
+
+func opensBlock(line []byte) bool {
+	line = bytes.TrimRight(line, "+-123456789")
+	return bytes.HasSuffix(line, []byte(" |")) || bytes.HasSuffix(line, []byte(" >"))
+}
+
+// inlineEntries counts what a line has beyond its first entry, outside double quotes.
+func inlineEntries(line []byte) (n int) {
+	quoted := false
+	for i := 0; i < len(line)-1; i++ {
+		switch c := line[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ',' || c == '[' || c == '{' || i > 0 && c == '-' && line[i+1] == ' '):
+			n++
+		}
+	}
+	return n
+}
+
+// expansion is what a file's aliases have added so far.
+type expansion struct {
+	path          string
+	values, bytes int
+}
+
+// check walks a node, which was reached through alias unless that is nil.
+func (e *expansion) check(node *yaml.Node, depth int, alias *yaml.Node) error {
+	if alias != nil {
+		e.values, e.bytes = e.values+1, e.bytes+len(node.Value)
+	}
+	switch {
+	case depth > maxDepth:
+		return health.Problemf("flatten it, and check that no alias refers to itself",
+			"%s:%d: nested more than %d levels deep", e.path, node.Line, maxDepth)
+	case e.values > maxAliasValues, e.bytes > maxAliasBytes:
+		return health.Problemf("use fewer aliases, or split the file",
+			"%s:%d: with its aliases, the file expands to more than %d further values or %d MiB", e.path, alias.Line, maxAliasValues, maxAliasBytes>>20)
+	case node.Kind == yaml.AliasNode:
+		return e.check(node.Alias, depth, cmp.Or(alias, node))
+	}
+	for _, child := range node.Content {
+		if err := e.check(child, depth+1, alias); err != nil {
+			return err
+		}
+	}
+	return nil
+}
