@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -14,8 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"skerry/embed/upstream"
+	"skerry/internal/atomicfile"
 	"skerry/internal/config"
 	"skerry/internal/health"
+	"skerry/internal/paths"
 	"skerry/internal/supervise"
 	"skerry/internal/wire"
 	"skerry/netplugin"
@@ -25,11 +28,22 @@ import (
 // pods even if the address or interface in its settings is missing.
 func NodeIPs(s *config.Settings, current []netip.Addr) ([]netip.Addr, error) {
 	dualStack := len(s.Cluster.PodCIDRs) > 1
-	ips, err := netplugin.NodeIPs(s.Node, dualStack, current)
+	ips, err := netplugin.NodeIPs(s.Node, dualStack, netplugin.Past{IPs: current, Link: firstUplink(current == nil && !supervise.Restarted())})
 	if _, ranBefore := Joined(s.DataDir); err != nil && ranBefore {
 		return netplugin.FallbackIPs(dualStack), nil // FollowAddress tells why
 	}
 	return ips, err
+}
+
+// firstUplink names the link that the node started with, across restarts in place.
+func firstUplink(anew bool) string {
+	const file = paths.Run + "/uplink"
+	if kept, _ := os.ReadFile(file); len(kept) > 0 && !anew {
+		return string(kept)
+	}
+	link := netplugin.MainLink()
+	_ = atomicfile.Write(file, []byte(link), 0o600) // then a restart chooses afresh
+	return link
 }
 
 // FollowAddress asks for a fresh start once the host has another address.
@@ -38,8 +52,9 @@ func FollowAddress(o Options) supervise.Component {
 	return supervise.Component{Name: "address", Run: func(ctx context.Context, report func(error)) error {
 		report(nil)
 		var candidate []netip.Addr
+		past := netplugin.Past{IPs: o.NodeIPs, Link: firstUplink(false)}
 		for supervise.Sleep(ctx, 3*time.Second) {
-			ips, err := netplugin.NodeIPs(o.Node, len(o.NodeIPs) > 1, o.NodeIPs)
+			ips, err := netplugin.NodeIPs(o.Node, len(o.NodeIPs) > 1, past)
 			report(health.Warning(err))
 			switch {
 			case err != nil, slices.Equal(ips, o.NodeIPs):

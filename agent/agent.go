@@ -90,6 +90,8 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 	}
 	if o.Cluster.Enabled("coredns") {
 		components = append(components, supervise.Component{Name: "dns", Run: n.runDNS})
+	} else {
+		components = append(components, supervise.Component{Name: "resolver", Quiet: true, Run: n.followResolver})
 	}
 	return append(components, n.addons(ctx)...), nil
 }

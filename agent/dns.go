@@ -73,6 +73,14 @@ func (s *dnsServer) serve(corefile string) error {
 	return err
 }
 
+// followResolver is what remains of runDNS where users bring their own DNS server.
+func (n *node) followResolver(ctx context.Context, report func(error)) error {
+	return supervise.Reconcile(ctx, nil, resolverPeriod, report, func(context.Context) error {
+		_, err := n.writePodResolvConf()
+		return health.Warning(err)
+	})
+}
+
 // writePodResolvConf gives the kubelet the resolvers that pods can reach.
 func (n *node) writePodResolvConf() (host.Resolver, error) {
 	resolver, err := host.DetectResolver(n.Node.ResolvConf)

@@ -26,17 +26,15 @@ type membership struct {
 	Cluster    wire.ClusterInfo `json:"cluster"`
 }
 
-func membershipFile(dir paths.Data) string { return dir.Join("agent", "membership.json") }
-
 // readMembership returns an empty membership in place of a missing or damaged
 // one: a server can tell it all again.
 func readMembership(dir paths.Data) (membership, error) {
 	var m membership
-	text, _ := os.ReadFile(membershipFile(dir))
+	text, _ := os.ReadFile(dir.Membership())
 	err := json.Unmarshal(text, &m)
 	if m.Version > membershipVersion {
 		return m, supervise.BadSettings(health.Problemf("run the newer Skerry that wrote it",
-			"%s has version %d, which is newer than this release's %d", membershipFile(dir), m.Version, membershipVersion))
+			"%s has version %d, which is newer than this release's %d", dir.Membership(), m.Version, membershipVersion))
 	}
 	if err != nil || len(m.Cluster.Settings.PodCIDRs) == 0 {
 		m = membership{}
@@ -50,7 +48,7 @@ func (m membership) write(dir paths.Data) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(membershipFile(dir), text, 0o600)
+	return atomicfile.Write(dir.Membership(), text, 0o600)
 }
 
 // Joined returns the settings of the cluster that the node in dir has joined, if it has.

@@ -112,10 +112,11 @@ func (n *network) reconcile(ctx context.Context) error {
 	}
 	n.hadBridge = exists
 	routing := n.overlay.SetPeers(nodes)
+	resizing := resizePods(mtu)
 	// Only this step needs the server, whose silence must not hold up repairs.
 	ctx, cancel := context.WithTimeout(ctx, checkPeriod)
 	defer cancel()
-	return cmp.Or(n.overlay.Publish(ctx, self), routing)
+	return cmp.Or(n.overlay.Publish(ctx, self), routing, health.Warning(resizing))
 }
 
 func (n *network) ensureFirewall(ctx context.Context) error {
@@ -138,7 +139,7 @@ func (n *network) uplink() (flannel.Uplink, error) {
 	}
 	ips := n.NodeIPs
 	if n.Node.Interface != "" && !IsFallback(ips[0]) {
-		if ips, err = chooseIPs(addresses, config.Node{Interface: n.Node.Interface}, len(ips) > 1, ips); err != nil {
+		if ips, err = chooseIPs(addresses, config.Node{Interface: n.Node.Interface}, len(ips) > 1, Past{IPs: ips}); err != nil {
 			return flannel.Uplink{}, err
 		}
 	}

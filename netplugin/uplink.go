@@ -43,22 +43,30 @@ type address struct {
 	link string
 	// rank orders addresses, lowest first: the metric of the link's default route.
 	rank int64
+	// unplugged is set while the link has no carrier.
+	unplugged bool
+}
+
+// Past is what a node has used so far.
+type Past struct {
+	IPs []netip.Addr
+	// Link is the uplink that it started with, and returns to after a failure.
+	Link string
 }
 
 const noDefaultRoute = 1 << 40
 
-// NodeIPs picks the node's addresses: IPv4, then IPv6 if dualStack. An address
-// in current stays while the host has it, so that a second uplink coming up
-// disturbs nothing.
-func NodeIPs(node config.Node, dualStack bool, current []netip.Addr) ([]netip.Addr, error) {
+// NodeIPs picks the node's addresses: IPv4, then IPv6 if dualStack. What it has
+// used stays while it works, so that a second uplink coming up disturbs nothing.
+func NodeIPs(node config.Node, dualStack bool, past Past) ([]netip.Addr, error) {
 	addresses, err := hostAddresses()
 	if err != nil {
 		return nil, err
 	}
-	return chooseIPs(addresses, node, dualStack, current)
+	return chooseIPs(addresses, node, dualStack, past)
 }
 
-func chooseIPs(addresses []address, node config.Node, dualStack bool, current []netip.Addr) ([]netip.Addr, error) {
+func chooseIPs(addresses []address, node config.Node, dualStack bool, past Past) ([]netip.Addr, error) {
 	var ips []netip.Addr
 	for _, ip := range FallbackIPs(dualStack) {
 		sameFamily := func(other netip.Addr) bool { return other.Is4() == ip.Is4() }
@@ -67,7 +75,7 @@ func chooseIPs(addresses []address, node config.Node, dualStack bool, current []
 			if !slices.ContainsFunc(addresses, func(a address) bool { return a.ip == ip }) {
 				return nil, health.Problemf("add the address to an interface, or leave out --node-ip", "this machine does not have the address %s", ip)
 			}
-		} else if best, ok := bestAddress(addresses, node.Interface, sameFamily, current); ok {
+		} else if best, ok := bestAddress(addresses, node.Interface, sameFamily, past); ok {
 			ip = best.ip
 		} else if node.Interface != "" && ip.Is4() {
 			return nil, health.Problemf("give it one, or correct --flannel-iface", "there is no interface %q with an IPv4 address", node.Interface)
@@ -78,7 +86,7 @@ func chooseIPs(addresses []address, node config.Node, dualStack bool, current []
 }
 
 // bestAddress picks from the named link, or else from the links that lead somewhere.
-func bestAddress(addresses []address, link string, family func(netip.Addr) bool, current []netip.Addr) (address, bool) {
+func bestAddress(addresses []address, link string, family func(netip.Addr) bool, past Past) (address, bool) {
 	usable := slices.DeleteFunc(slices.Clone(addresses), func(a address) bool {
 		if link != "" {
 			return a.link != link || !family(a.ip)
@@ -88,10 +96,29 @@ func bestAddress(addresses []address, link string, family func(netip.Addr) bool,
 	if len(usable) == 0 {
 		return address{}, false
 	}
-	if i := slices.IndexFunc(usable, func(a address) bool { return slices.Contains(current, a.ip) }); i >= 0 {
+	// A cable that is out is a reason to move only if there is another way out.
+	if slices.ContainsFunc(usable, func(a address) bool { return !a.unplugged && a.rank != noDefaultRoute }) {
+		usable = slices.DeleteFunc(usable, func(a address) bool { return a.unplugged })
+	}
+	if slices.ContainsFunc(usable, func(a address) bool { return a.link == past.Link && !a.unplugged }) {
+		usable = slices.DeleteFunc(usable, func(a address) bool { return a.link != past.Link })
+	}
+	if i := slices.IndexFunc(usable, func(a address) bool { return slices.Contains(past.IPs, a.ip) }); i >= 0 {
 		return usable[i], true
 	}
-	return slices.MinFunc(usable, func(a, b address) int { return cmp.Compare(a.rank, b.rank) }), true
+	return slices.MinFunc(usable, byRank), true
+}
+
+func byRank(a, b address) int { return cmp.Compare(a.rank, b.rank) }
+
+// MainLink names the link of the best IPv4 default route, plugged in or not, if there is one.
+func MainLink() string {
+	addresses, _ := hostAddresses() // NodeIPs reports a failure
+	addresses = slices.DeleteFunc(addresses, func(a address) bool { return !a.ip.Is4() || a.rank == noDefaultRoute })
+	if len(addresses) == 0 {
+		return ""
+	}
+	return slices.MinFunc(addresses, byRank).link
 }
 
 // localOnly reports whether a link is one that container and VM tools make.
@@ -115,7 +142,7 @@ func hostAddresses() ([]address, error) {
 		if i < 0 || links[i].Attrs().Flags&net.FlagUp == 0 || !ip.IsGlobalUnicast() || temporary {
 			continue
 		}
-		found := address{ip: ip, link: links[i].Attrs().Name, rank: noDefaultRoute}
+		found := address{ip: ip, link: links[i].Attrs().Name, rank: noDefaultRoute, unplugged: links[i].Attrs().RawFlags&unix.IFF_LOWER_UP == 0}
 		for _, r := range routes {
 			if to := nl.Prefix(r.Dst); to.Bits() == 0 && to.Addr().Is4() == ip.Is4() && leavesBy(r, a.LinkIndex) {
 				found.rank = min(found.rank, int64(r.Priority))

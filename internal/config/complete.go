@@ -21,14 +21,8 @@ func (l *loading) completeNode() error {
 	s, n := l.settings, &l.settings.Node
 	s.Debug = s.Debug || s.Verbosity > 0
 
-	if n.Name == "" {
-		host, err := l.hostname()
-		if err != nil {
-			return health.Problemf("set node-name", "cannot read the host's name: %w", err)
-		}
-		if n.Name, err = parseNodeName(strings.TrimSpace(host)); err != nil {
-			return fmt.Errorf("the host's name %q: %w", host, err)
-		}
+	if err := l.completeName(); err != nil {
+		return err
 	}
 	if len(n.IPs) > 0 {
 		if err := orderFamilies(l.where("node-ip"), n.IPs, netip.Addr.Is4); err != nil {

@@ -69,7 +69,7 @@ func joinSettings(j *Join) []setting {
 func nodeSettings(n *Node) []setting {
 	return []setting{
 		{name: "node-name", k3s: "NODE_NAME", into: one(&n.Name, "name", parseNodeName),
-			help: "Name of this node; the host's name by default"},
+			help: "Name of this node; by default the one it had, or at first the host's"},
 		{name: "node-label", into: list(&n.Labels, "key=value", parseLabel),
 			help: "Label that the node gets when it registers"},
 		{name: "node-taint", into: list(&n.Taints, "key=value:effect", parseTaint),

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"skerry/internal/health"
+	"skerry/internal/host"
 	"skerry/internal/paths"
 )
 
@@ -22,6 +23,7 @@ type Loader struct {
 
 	defaultFile string
 	hostname    func() (string, error)
+	machine     func() host.Machine
 }
 
 // configSetting names the file, so it is resolved before the others.
@@ -34,7 +36,7 @@ func configSetting() setting {
 func Register(flags *pflag.FlagSet, role Role) *Loader { return register(flags, role, nil) }
 
 func register(flags *pflag.FlagSet, role Role, only func(string) bool) *Loader {
-	l := &Loader{only: only, role: role, flags: flags, given: map[string]*flagValue{}, defaultFile: paths.ConfigFile, hostname: os.Hostname}
+	l := &Loader{only: only, role: role, flags: flags, given: map[string]*flagValue{}, defaultFile: paths.ConfigFile, hostname: os.Hostname, machine: host.ThisMachine}
 	for _, d := range append(definitions(&Settings{}), configSetting()) {
 		if !d.appliesTo(role) {
 			continue

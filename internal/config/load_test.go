@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"skerry/internal/health"
+	"skerry/internal/host"
 	"skerry/internal/paths"
 )
 
@@ -52,6 +53,7 @@ func (in input) load(t *testing.T) (*Settings, []string, error) {
 	l := Register(flags, in.role)
 	l.defaultFile = "config.yaml"
 	l.hostname = func() (string, error) { return "Edge-1" + in.host, nil }
+	l.machine = func() host.Machine { return host.Machine{ID: "here"} }
 	if err := flags.Parse(append(strings.Fields(in.args), in.argv...)); err != nil {
 		return nil, nil, l.FlagError(err)
 	}

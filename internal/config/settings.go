@@ -36,7 +36,7 @@ type Join struct {
 
 // Node configures the node role, on servers and agents alike.
 type Node struct {
-	Name        string // lower case; the host's name by default
+	Name        string // lower case; by default the one it had, or else the host's
 	Labels      []string
 	Taints      []string
 	IPs         []netip.Addr // at most one per family; empty to detect

@@ -62,6 +62,9 @@ func (d Data) DB() string { return d.Join("server", "db") }
 // Agent holds the node's own state.
 func (d Data) Agent() string { return d.Join("agent") }
 
+// Membership is what the node remembers of its cluster.
+func (d Data) Membership() string { return d.Join("agent", "membership.json") }
+
 // AgentTLS holds the node's keys and certificates.
 func (d Data) AgentTLS() string { return d.Join("agent", "tls") }
 

@@ -29,6 +29,7 @@ func assembleAgent(ctx context.Context, s *config.Settings) ([]supervise.Compone
 	}); err != nil {
 		return nil, err
 	}
+	keepName(s, config.RoleAgent)
 	// With the cluster's settings known, so is what this host needs.
 	warnings, err := doctor.Preflight(ctx, s, config.RoleAgent)
 	for _, warning := range warnings {

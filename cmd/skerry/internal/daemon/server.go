@@ -46,17 +46,23 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 		log.Infof("With no network address to use, the node uses %s until it gets one", ips[0])
 	}
 	bypassProxy(s, ips)
+	renames := followHostName(s)
 	control := server.Options{Settings: s, NodeIPs: ips}
 	if err := join(ctx, func(ctx context.Context, report func(error)) error { return server.Join(ctx, control, report) }); err != nil {
 		return nil, err
+	}
+	// The wait for a cluster may have been one for the network.
+	if now, err := agent.NodeIPs(s, ips); err == nil && !slices.Equal(now, ips) {
+		return nil, supervise.Restart(errors.New("the host's address changed"))
 	}
 	issue, err := server.Prepare(control)
 	if err != nil {
 		return nil, err
 	}
+	keepName(s, config.RoleServer)
 	o := agent.Options{Settings: s, NodeIPs: ips, Server: control.LocalAddress().String(), Issue: issue}
 	if s.Server.DisableAgent {
-		return []supervise.Component{controlChild(control), agent.FollowAddress(o), upgrades(s, serverFollower(s))}, nil
+		return []supervise.Component{controlChild(control), agent.FollowAddress(o), renames, upgrades(s, serverFollower(s))}, nil
 	}
 	node, err := agent.Components(ctx, o)
 	if err != nil {
@@ -68,7 +74,7 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 			node[i].After, node[i].Optional = []string{ControlCommand}, false
 		}
 	}
-	return append(slices.Insert(node, 0, controlChild(control)), upgrades(s, serverFollower(s))), nil
+	return append(slices.Insert(node, 0, controlChild(control)), renames, upgrades(s, serverFollower(s))), nil
 }
 
 func bypassProxy(s *config.Settings, ips []netip.Addr) {
