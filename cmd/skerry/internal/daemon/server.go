@@ -115,6 +115,7 @@ func runChild(ctx context.Context, run func(context.Context, server.Options) err
 	if err != nil {
 		return err
 	}
+	o.BypassProxy()
 	if ctx, err = captureUpstream(ctx, o.Settings); err != nil {
 		return err
 	}
