@@ -27,7 +27,7 @@ import (
 	"skerry/netplugin"
 )
 
-const kubeconfigFile = paths.Run + "/agent/node.kubeconfig"
+const kubeconfigFile = paths.NodeKubeconfig
 
 // Options configure the node role.
 type Options struct {
@@ -135,7 +135,7 @@ func (n *node) publishSettings(ctx context.Context, report func(error)) error {
 		if err != nil {
 			return errors.New("the node has not registered yet")
 		}
-		return errors.Join(n.publishAddresses(ctx, self), n.publishGrace(ctx, self))
+		return errors.Join(n.publishAddresses(ctx, self), n.publishGrace(ctx, self), n.publishKey(ctx, self))
 	})
 	return errors.Join(err, context.Cause(ctx))
 }

@@ -105,10 +105,16 @@ func (n *node) stopRevokedPods() {
 }
 
 func (n *node) peers() peers.Peers {
-	return peers.Peers{Identity: n.identity, Member: func(name string) bool {
-		_, err := n.nodes.Lister().Get(name)
-		return err == nil
-	}}
+	return peers.Peers{Identity: n.identity, Node: n.nodes.Lister().Get}
+}
+
+// publishKey tells peers which key has this node's name.
+func (n *node) publishKey(ctx context.Context, self *corev1.Node) error {
+	key, err := n.peers().OwnKey()
+	if err != nil {
+		return err
+	}
+	return n.annotate(ctx, self, peers.KeyAnnotation, key)
 }
 
 func (n *node) otherNodes() []*corev1.Node {

@@ -17,6 +17,7 @@ const (
 	RunServer        = Run + "/server"
 	RunLock          = Run + "/lock"
 	RunSettings      = Run + "/settings.json"
+	NodeKubeconfig   = Run + "/agent/node.kubeconfig"
 	LocalKubeconfig  = Run + "/agent/local.kubeconfig"
 	NodeSocket       = Run + "/node.sock"
 	ControlSocket    = Run + "/control.sock"

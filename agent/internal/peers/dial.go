@@ -27,8 +27,11 @@ func (p Peers) clientTLS(node *corev1.Node) *tls.Config {
 		// The check below replaces the usual one: it goes by the node's name.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			name, err := p.nodeOf(state, p.Identity.NodeCA(), x509.ExtKeyUsageServerAuth)
-			if err == nil && name != node.Name {
+			if err := verify(state, p.Identity.NodeCA(), x509.ExtKeyUsageServerAuth); err != nil {
+				return err
+			}
+			found, err := p.member(state.PeerCertificates[0])
+			if err == nil && found.Name != node.Name {
 				err = errors.New("another node answers at that address")
 			}
 			return err

@@ -6,9 +6,7 @@ package peers
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"net/netip"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,15 +25,15 @@ const (
 // Peers is this node's side of it.
 type Peers struct {
 	Identity identity.Dir
-	// Member reports whether the cluster has a Node, as far as this one knows.
-	Member func(name string) bool
+	// Node returns a Node of the cluster, as far as this one knows.
+	Node func(name string) (*corev1.Node, error)
 }
 
-// nodeOf returns the node that the other side of a connection has proved to be.
-func (p Peers) nodeOf(state tls.ConnectionState, caFile string, usage x509.ExtKeyUsage) (string, error) {
+// verify checks that a CA vouches for the other side of a connection.
+func verify(state tls.ConnectionState, caFile string, usage x509.ExtKeyUsage) error {
 	roots, err := cert.NewPool(caFile)
 	if err != nil {
-		return "", err
+		return err
 	}
 	leaf := state.PeerCertificates[0]
 	// Nodes with no server cannot renew, so an expired certificate is judged as
@@ -44,14 +42,8 @@ func (p Peers) nodeOf(state tls.ConnectionState, caFile string, usage x509.ExtKe
 	if at.After(leaf.NotAfter) {
 		at = leaf.NotAfter
 	}
-	if _, err := leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: certs.Pool(state.PeerCertificates[1:]...), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}}); err != nil {
-		return "", err
-	}
-	name, ok := strings.CutPrefix(leaf.Subject.CommonName, wire.NodeUser(""))
-	if !ok || !p.Member(name) {
-		return "", errors.New("not a node of this cluster")
-	}
-	return name, nil
+	_, err = leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: certs.Pool(state.PeerCertificates[1:]...), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}})
+	return err
 }
 
 // addresses lists where a node may answer: at its own address, and inside the

@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -43,7 +44,7 @@ func (p Peers) Serve(ctx context.Context, offer Offer) error {
 	})
 	mux.HandleFunc("GET "+relayRoute, offer.relay)
 	mux.Handle("GET "+supply.Route, supply.Handler(offer.Images, imageUploads))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 30 * time.Second}
+	server := &http.Server{Handler: p.whileMember(mux), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 30 * time.Second}
 	context.AfterFunc(ctx, func() { server.Close() })
 	go func() {
 		_ = server.Serve(tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{
@@ -51,12 +52,21 @@ func (p Peers) Serve(ctx context.Context, offer Offer) error {
 			ClientAuth:     tls.RequireAnyClientCert,
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.Identity.Serving().Load() },
 			VerifyConnection: func(state tls.ConnectionState) error {
-				_, err := p.nodeOf(state, p.Identity.ClientCA(), x509.ExtKeyUsageClientAuth)
-				return err
+				return cmp.Or(verify(state, p.Identity.ClientCA(), x509.ExtKeyUsageClientAuth), p.mayCall(state.PeerCertificates[0]))
 			},
 		}))
 	}()
 	return nil
+}
+
+// whileMember ends a connection that has outlived its caller's Node.
+func (p Peers) whileMember(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if p.mayCall(r.TLS.PeerCertificates[0]) != nil {
+			panic(http.ErrAbortHandler)
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (o Offer) relay(w http.ResponseWriter, r *http.Request) {
