@@ -23,6 +23,9 @@ import (
 // Start serves a Corefile until the returned function is called. Its sockets
 // can be shared, so a new server may start before the old one stops.
 func Start(corefile string) (stop func(), err error) {
+	if err := checkFiles(corefile); err != nil {
+		return nil, err
+	}
 	caddy.Quiet, dnsserver.Quiet = true, true
 	defer upstream.RestoreLogger() // the kubernetes plugin takes klog over
 	instance, err := caddy.Start(caddy.CaddyfileInput{Contents: []byte(corefile), Filepath: "Corefile", ServerTypeName: "dns"})
