@@ -100,6 +100,7 @@ func (n *node) kubeletConfig() map[string]any {
 		"authentication":         object{"x509": object{"clientCAFile": n.identity.ClientCA()}},
 		"tlsCertFile":            n.identity.Serving().Cert(),
 		"tlsPrivateKeyFile":      n.identity.Serving().Key(),
+		"tlsCipherSuites":        strings.Split(upstream.CipherSuites, ","),
 		"enableProfilingHandler": n.Node.EnablePprof,
 		"healthzPort":            0,
 
@@ -113,6 +114,10 @@ func (n *node) kubeletConfig() map[string]any {
 		"maxParallelImagePulls":    3,
 		"volumePluginDir":          paths.FlexVolumes,
 		"staticPodPath":            n.staticPods(),
+
+		"seccompDefault": true,
+		// Half of the kernel's default pid_max, so that one pod cannot use up the node's.
+		"podPidsLimit": 16384,
 
 		"cgroupDriver":          n.cgroups.Driver,
 		"failCgroupV1":          false,

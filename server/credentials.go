@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -43,6 +44,12 @@ const authProxyUser = "system:auth-proxy"
 // Prepare makes or repairs the server's credentials, and returns the issuer
 // for its own node, which thus needs no running control process.
 func Prepare(o Options) (wire.Issuer, error) {
+	// A person may have made the folder, to put a snapshot in it, and SQLite's files are for all to read.
+	if info, err := os.Stat(o.DataDir.DB()); err == nil && info.Mode().Perm()&0o077 != 0 {
+		if err := os.Chmod(o.DataDir.DB(), 0o700); err != nil {
+			log.Warnf("Other users may be able to read the datastore: %v", err)
+		}
+	}
 	ring, err := o.ring()
 	if err == nil {
 		err = o.tokenFiles().Check(ring, o.Join.Token)

@@ -22,13 +22,18 @@ import (
 
 const (
 	egressFlag      = "egress-selector-config-file"
+	admissionFlag   = "admission-control-config-file"
 	egressFile      = paths.RunServer + "/egress.yaml"
 	auditPolicyFile = paths.RunServer + "/audit-policy.yaml"
+	admissionFile   = paths.RunServer + "/admission.yaml"
 	schedulerFile   = paths.RunServer + "/scheduler.yaml"
 )
 
 //go:embed audit-policy.yaml
 var auditPolicy []byte
+
+//go:embed admission.yaml
+var admission []byte
 
 // apiServerArgs also writes the files that they name.
 func (o Options) apiServerArgs() ([]string, error) {
@@ -42,6 +47,11 @@ func (o Options) apiServerArgs() ([]string, error) {
 			"audit-log-maxsize": "10", "audit-log-maxbackup": "5", "audit-log-maxage": "0", "audit-log-compress": "true",
 		})
 	}
+	// The plugin cannot start without its limits, and a user's file takes the place of ours.
+	if upstream.Given(user, admissionFlag) == "" && !strings.Contains(upstream.Given(user, "disable-admission-plugins"), "EventRateLimit") {
+		flags[admissionFlag] = admissionFile
+		flags["enable-admission-plugins"] += ",EventRateLimit"
+	}
 	// Upstream refuses these flags beside the files that say the same.
 	if upstream.Given(user, "authorization-config") != "" {
 		delete(flags, "authorization-mode")
@@ -49,7 +59,8 @@ func (o Options) apiServerArgs() ([]string, error) {
 	if config, _ := readYAML(upstream.Given(user, "authentication-config")); config["anonymous"] != nil { // upstream reports a bad file
 		delete(flags, "anonymous-auth")
 	}
-	return flags.Args(user), errors.Join(atomicfile.Write(egressFile, []byte(apiserver.EgressConfig), 0o600), atomicfile.Write(auditPolicyFile, auditPolicy, 0o600))
+	return flags.Args(user), errors.Join(atomicfile.Write(egressFile, []byte(apiserver.EgressConfig), 0o600),
+		atomicfile.Write(auditPolicyFile, auditPolicy, 0o600), atomicfile.Write(admissionFile, admission, 0o600))
 }
 
 func readYAML(path string) (content map[string]any, err error) {
@@ -75,6 +86,7 @@ func (o Options) apiServerFlags() upstream.Flags {
 
 		"tls-cert-file":            tls.Pair(servingAPIServer).Cert(),
 		"tls-private-key-file":     tls.Pair(servingAPIServer).Key(),
+		"tls-cipher-suites":        upstream.CipherSuites,
 		"client-ca-file":           pki.TrustedFile(pki.ClientCA),
 		"anonymous-auth":           "false",
 		"authorization-mode":       "Node,RBAC",
@@ -116,6 +128,8 @@ func (o Options) controllerManagerArgs() []string {
 		"root-ca-file":                     pki.ServerBundleFile,
 		"service-account-private-key-file": tls.ServiceKey(),
 		"use-service-account-credentials":  "true",
+		// Upstream's 12,500 finished pods would fill a small device's memory.
+		"terminated-pod-gc-threshold": "1000",
 		// Its client talks over loopback, and the default limit slows a first start by seconds.
 		"kube-api-qps":   "500",
 		"kube-api-burst": "500",
@@ -171,6 +185,7 @@ func (o Options) clientFlags(client string) upstream.Flags {
 		"bind-address":               "127.0.0.1",
 		"tls-cert-file":              o.tls().Pair(servingLoopback).Cert(),
 		"tls-private-key-file":       o.tls().Pair(servingLoopback).Key(),
+		"tls-cipher-suites":          upstream.CipherSuites,
 		"leader-elect":               strconv.FormatBool(o.shared()),
 		"profiling":                  strconv.FormatBool(o.Node.EnablePprof),
 	}
