@@ -55,6 +55,8 @@ func (d Dir) HasEtcd() bool {
 	return exists(d.join(etcdFolder, "member", "wal")) && !exists(d.joiningFlag())
 }
 
+func (d Dir) etcdFile() string { return d.join(etcdFolder, "member", "snap", "db") }
+
 func (d Dir) joiningFlag() string { return d.join(etcdFolder, "joining") }
 
 func exists(path string) bool {

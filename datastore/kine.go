@@ -21,13 +21,14 @@ const (
 	etcdVersion = "3.6.11"
 	// etcd's default limit on a request, plus room for gRPC's framing.
 	maxRequestBytes = 2 << 20
+	idleConnections = 3
 )
 
 // kineConfig fills in what kine's own command line would.
 func kineConfig(source string, poll time.Duration) *drivers.Config {
 	return &drivers.Config{
 		DataSourceName:       source,
-		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: 3},
+		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: idleConnections},
 		// With no interval of kine's own, the API server drives compaction.
 		CompactTimeout:   time.Minute,
 		CompactBatchSize: 1000,

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -135,10 +136,11 @@ func fillBolt(db *bbolt.DB, base int64, records Records) error {
 // lastRevision is that of the data in the folder, or zero if it cannot be read.
 func (d Dir) lastRevision() (revision int64) {
 	defer func() { _ = recover() }() // bbolt panics on some damage
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	if d.HasSQLite() {
 		_ = d.useSQLite(func(db *sql.DB) error { return db.QueryRow("SELECT MAX(id) FROM kine").Scan(&revision) })
 	}
-	db, err := bbolt.Open(d.join(etcdFolder, "member", "snap", "db"), 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	db, err := bbolt.Open(d.etcdFile(), 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
 		return revision
 	}

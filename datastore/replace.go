@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -113,9 +114,12 @@ func (d Dir) rebuild(ctx context.Context, now time.Time, build func(staged Dir) 
 	if err := build(staged); err != nil {
 		return "", err
 	}
-	for stamp := now.Unix(); old == "" || exists(d.join(old)); stamp++ {
-		old = fmt.Sprintf("old-%d", stamp)
+	// The newest has the highest stamp, whatever the clock says.
+	stamps, stamp := d.oldStamps(), now.Unix()
+	if len(stamps) > 0 {
+		stamp = max(stamp, stamps[len(stamps)-1]+1)
 	}
+	old = oldFolder(stamp)
 	if err := errors.Join(os.WriteFile(staged.join(oldName), []byte(old), 0o600), syncTree(string(staged))); err != nil {
 		return "", err
 	}
@@ -125,7 +129,27 @@ func (d Dir) rebuild(ctx context.Context, now time.Time, build func(staged Dir) 
 	if err := d.settle(); err != nil || !exists(d.join(old)) {
 		return "", err
 	}
+	for _, stamp := range stamps[:max(0, len(stamps)+1-keptOld)] {
+		_ = os.RemoveAll(d.join(oldFolder(stamp))) // the next replacement tries again
+	}
 	return d.join(old), nil
+}
+
+// keptOld is how many replaced datastores are kept.
+const keptOld = 3
+
+func oldFolder(stamp int64) string { return fmt.Sprintf("old-%d", stamp) }
+
+// oldStamps lists the replaced datastores, oldest first. One that has been renamed is not among them.
+func (d Dir) oldStamps() (stamps []int64) {
+	entries, _ := os.ReadDir(string(d)) // then there are none
+	for _, entry := range entries {
+		if stamp, _ := strconv.ParseInt(strings.TrimPrefix(entry.Name(), "old-"), 10, 64); entry.Name() == oldFolder(stamp) {
+			stamps = append(stamps, stamp)
+		}
+	}
+	slices.Sort(stamps)
+	return stamps
 }
 
 // Settle finishes or undoes a replacement that was cut short.

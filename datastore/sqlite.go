@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers/sqlite"
+	"github.com/k3s-io/kine/pkg/logstructured"
+	"github.com/k3s-io/kine/pkg/logstructured/sqllog"
 	"github.com/k3s-io/kine/pkg/server"
 
 	"skerry/internal/atomicfile"
@@ -18,14 +20,17 @@ import (
 )
 
 // With kine's default of synchronous=NORMAL, a power cut loses acknowledged
-// writes. Its VACUUM at each start rewrites the whole file.
+// writes. Its VACUUM at each start rewrites the whole file. unix-excl keeps
+// the WAL's index in memory: a mapped file crashes even readers once its disk takes no writes.
 const sqliteOptions = "_busy_timeout=30000&_journal_mode=WAL&_synchronous=FULL&_txlock=immediate" +
-	"&_pragma=journal_size_limit(8388608)&_kine_disable_startup_vacuum"
+	"&_pragma=journal_size_limit(8388608)&_kine_disable_startup_vacuum&vfs=unix-excl"
 
 // SQLite is a datastore in one file.
 type SQLite struct {
 	Dir    Dir
 	Socket string
+	// Used says that the file has held a cluster, so that an empty one is damaged.
+	Used bool
 }
 
 // Access implements Store.
@@ -38,8 +43,11 @@ func (s SQLite) Run(ctx context.Context, report func(error)) error {
 		return err
 	}
 	defer lock.Close()
+	if err := s.checkIntact(ctx); err != nil {
+		return err
+	}
 	return serveKine(ctx, s.Socket, func(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
-		backend, err := s.open(ctx, wg)
+		backend, err := s.open(ctx, wg, report)
 		if err != nil {
 			return nil, health.Problemf("check that its disk is writable and has space; if the file is damaged, stop Skerry and run `skerry snapshot restore FILE`",
 				"cannot open %s: %w", s.Dir.SQLiteFile(), err)
@@ -56,19 +64,35 @@ func (d Dir) lock(ctx context.Context) (*os.File, error) {
 	return datadir.AwaitLock(ctx, string(d))
 }
 
-func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
+func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup, report func(error)) (server.Backend, error) {
 	// This fails at once where kine would try in silence for five minutes.
 	if err := s.Dir.useSQLite(func(db *sql.DB) error {
-		_, err := db.ExecContext(ctx, "PRAGMA schema_version")
+		var pages int
+		err := db.QueryRowContext(ctx, "PRAGMA page_count").Scan(&pages)
+		if err == nil && pages == 0 { // only a new file can be told so
+			_, err = db.ExecContext(ctx, "PRAGMA auto_vacuum(incremental)")
+		}
 		return err
 	}); err != nil {
 		return nil, err
 	}
 	// Every write wakes the watchers. Polling is only a safety net.
-	_, backend, err := sqlite.New(ctx, wg, kineConfig(s.Dir.sqlitePath()+"?"+sqliteOptions, 10*time.Second))
+	config := kineConfig(s.Dir.sqlitePath()+"?"+sqliteOptions, 10*time.Second)
+	_, dialect, err := sqlite.NewVariant(ctx, wg, "sqlite3", config)
 	if err != nil {
 		return nil, err
 	}
+	// The WAL's index lasts as long as any connection does.
+	anchor, err := dialect.DB.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	wg.Go(func() {
+		<-ctx.Done()
+		_ = anchor.Close()
+	})
+	guarded := &guardedWrites{Generic: dialect, file: s.Dir.SQLiteFile(), report: report, turn: make(chan struct{}, 1)}
+	backend := logstructured.New(sqllog.New(guarded, wg, config))
 	if err := backend.Start(ctx); err != nil {
 		return nil, err
 	}
@@ -78,7 +102,7 @@ func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup) (server.Backend, e
 func (d Dir) sqlitePath() string { return (&url.URL{Path: d.SQLiteFile()}).EscapedPath() }
 
 func (d Dir) useSQLite(use func(*sql.DB) error) error {
-	db, err := sql.Open("sqlite", "file:"+d.sqlitePath()+"?_pragma=busy_timeout(30000)")
+	db, err := sql.Open("sqlite", "file:"+d.sqlitePath()+"?_pragma=busy_timeout(30000)&vfs=unix-excl")
 	if err != nil {
 		return err
 	}

@@ -200,7 +200,7 @@ func (c *control) datastore(setState func(down error)) supervise.Component {
 			if err := c.migrate(ctx); err != nil {
 				return err
 			}
-			return c.store.Run(ctx, func(err error) {
+			return c.runStore(ctx, func(err error) {
 				if health.IsWarning(err) {
 					setState(nil)
 				} else {

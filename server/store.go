@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"skerry/datastore"
+	"skerry/datastore/snapshot"
 	"skerry/internal/health"
 	"skerry/internal/log"
 	"skerry/internal/paths"
@@ -40,7 +42,31 @@ func (o Options) newStore() datastore.Store {
 	case o.raft():
 		return o.newEtcd()
 	}
-	return datastore.SQLite{Dir: o.db(), Socket: paths.DatastoreSocket}
+	ring, _ := o.ringFile().Read()
+	return datastore.SQLite{Dir: o.db(), Socket: paths.DatastoreSocket, Used: ring != nil && ring.Edition != ""}
+}
+
+// runStore waits for a person if the datastore is damaged. Starting again
+// cannot help, and the node goes on running its pods from its cache.
+func (c *control) runStore(ctx context.Context, report func(error)) error {
+	err := c.db().CheckEtcd(ctx)
+	if err == nil {
+		err = c.store.Run(ctx, report)
+	}
+	if !errors.Is(err, datastore.ErrDamaged) {
+		return err
+	}
+	newest := "FILE"
+	if all, _ := snapshot.Folder(c.Snapshots.Dir).List(ctx); len(all) > 0 {
+		newest = all[len(all)-1].Location
+	}
+	fix := "stop Skerry, and run `skerry snapshot restore " + newest + "`"
+	if c.etcd != nil {
+		fix = "if other servers have a quorum, move " + c.db().EtcdFolder() + " away and start this one with --server; otherwise " + fix
+	}
+	report(health.Problemf(fix, "%w", err))
+	<-ctx.Done()
+	return nil
 }
 
 func (o Options) newEtcd() *datastore.Etcd {

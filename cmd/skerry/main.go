@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"skerry/cmd/skerry/internal/daemon"
+	"skerry/internal/boltcheck"
 	"skerry/internal/helmjob"
 	"skerry/internal/supervise"
 	"skerry/netplugin/ingress"
@@ -69,6 +70,7 @@ func rootCommand() *cobra.Command {
 		serverCommand(), agentCommand(), killallCommand(), tokenCommand(), snapshotCommand(), certificateCommand(), secretsEncryptCommand(),
 		childCommand(daemon.ControlCommand, daemon.Control), childCommand(server.ControllersCommand, daemon.Controllers),
 		childCommand(helmjob.Command, daemon.Helm), childCommand(ingress.Command, daemon.Ingress),
+		childCommand(boltcheck.Command, boltcheck.Child),
 		bundleCommand(), upgradeCommand(), serviceCommand(), uninstallCommand(), statusCommand(), doctorCommand(), devCommand(), versionCommand(),
 	)
 	for _, t := range tools() {

@@ -1,0 +1,87 @@
+package datastore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"skerry/internal/boltcheck"
+)
+
+// ErrDamaged means that only a snapshot can bring the datastore back.
+var ErrDamaged = errors.New("the datastore is damaged, and its files are kept")
+
+// SQLite's result codes for a fault of the disk or the file.
+const (
+	sqliteReadOnly   = 8
+	sqliteIOError    = 10
+	sqliteCorrupt    = 11
+	sqliteFull       = 13
+	sqliteCannotOpen = 14
+	sqliteNotADB     = 26
+)
+
+// sqliteCode is zero for an error that is not SQLite's.
+func sqliteCode(err error) int {
+	var coded interface{ Code() int }
+	if !errors.As(err, &coded) {
+		return 0
+	}
+	return coded.Code() & 0xff
+}
+
+func isDamage(err error) bool {
+	return sqliteCode(err) == sqliteCorrupt || sqliteCode(err) == sqliteNotADB
+}
+
+// CheckEtcd returns ErrDamaged for a database that etcd would crash on. The
+// program must have boltcheck's subcommand.
+func (d Dir) CheckEtcd(ctx context.Context) error {
+	if !d.HasEtcd() {
+		return nil
+	}
+	if damaged, _ := boltcheck.Damaged(ctx, d.etcdFile()); damaged != "" { // if in doubt, etcd decides
+		return fmt.Errorf("%w: %s", ErrDamaged, damaged)
+	}
+	return nil
+}
+
+// checkIntact reads the whole database. Kine would serve what lies before a
+// damaged page as if it were all, and controllers would act on that.
+func (s SQLite) checkIntact(ctx context.Context) error {
+	damaged := func(finding any) error { return fmt.Errorf("%w: %s: %v", ErrDamaged, s.Dir.SQLiteFile(), finding) }
+	// Beside an empty file, SQLite deletes the WAL.
+	if file, err := os.Stat(s.Dir.SQLiteFile()); err != nil || file.Size() == 0 {
+		if err == nil && s.Used {
+			return damaged("it is empty")
+		}
+		return nil
+	}
+	// This way nothing is written, not even an index of the WAL. The folder's lock stands in for SQLite's.
+	db, err := sql.Open("sqlite", "file:"+s.Dir.sqlitePath()+"?mode=ro&vfs=unix-none&_pragma=locking_mode(exclusive)")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	var finding string
+	var tables int
+	if err = db.QueryRowContext(ctx, "SELECT COUNT(*) FROM sqlite_schema").Scan(&tables); err == nil {
+		err = db.QueryRowContext(ctx, "PRAGMA integrity_check(1)").Scan(&finding)
+	}
+	switch {
+	case isDamage(err):
+		return damaged(err)
+	case sqliteCode(err) == sqliteReadOnly:
+		return nil // the power was cut as the file was made, and its journal awaits a writer
+	case err != nil:
+		return fmt.Errorf("cannot check %s: %w", s.Dir.SQLiteFile(), err)
+	case finding != "ok":
+		return damaged(finding[strings.LastIndex(finding, "\n")+1:])
+	case tables == 0 && s.Used:
+		return damaged("it has no records")
+	}
+	return nil
+}
