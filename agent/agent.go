@@ -110,6 +110,9 @@ func (n *node) prepareHost(ctx context.Context) (err error) {
 	if n.runtime, err = newRuntime(n.Settings); err != nil {
 		return err
 	}
+	if err := n.runtime.repairStore(ctx); err != nil {
+		return err
+	}
 	_, err = n.writePodResolvConf()
 	return errors.Join(err, netplugin.PrepareHost(n.Cluster, n.NodeIPs))
 }

@@ -48,6 +48,9 @@ func (r *runtime) stopAll(ctx context.Context) error {
 	if _, err := os.Stat(paths.ContainerdState); err != nil {
 		return nil //nolint:nilerr // it has not run since the host booted
 	}
+	if err := r.repairStore(ctx); err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	stopped := make(chan error, 1)

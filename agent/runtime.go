@@ -22,6 +22,7 @@ import (
 	"skerry/agent/internal/hub"
 	"skerry/airgap/images"
 	"skerry/airgap/registries"
+	"skerry/airgap/upgrade"
 	"skerry/embed/containerd"
 	"skerry/embed/payload"
 	"skerry/internal/config"
@@ -86,6 +87,20 @@ func (r *runtime) cniConfigDir() string {
 
 func (r *runtime) program(name string) string { return filepath.Join(r.payloadDir, name) }
 
+func (r *runtime) runtimes() []host.Runtime {
+	return append(host.Runtimes(), host.Runtime{Name: "runc", Path: r.program(payload.Runc)})
+}
+
+// prunePayloads waits out a trial, after which the old release may need its own again.
+func (r *runtime) prunePayloads() {
+	if _, onTrial, _ := upgrade.Here(); onTrial {
+		return
+	}
+	if err := payload.Prune(r.payloadDir); err != nil {
+		log.Debugf("Removing other releases' helper programs: %v", err)
+	}
+}
+
 // components returns what must work before the kubelet starts.
 func (r *runtime) components(cgroups host.Cgroups) ([]supervise.Component, error) {
 	if !r.embedded() {
@@ -113,7 +128,7 @@ func (r *runtime) writeConfig(cgroups host.Cgroups) error {
 	c := cri.Config{
 		Root: r.DataDir.Containerd(), State: paths.ContainerdState, Socket: paths.ContainerdSocket,
 		Shim:           r.program(payload.Shim),
-		Runtimes:       append(host.Runtimes(), host.Runtime{Name: "runc", Path: r.program(payload.Runc)}),
+		Runtimes:       r.runtimes(),
 		DefaultRuntime: cmp.Or(r.Node.DefaultRuntime, "runc"),
 		SystemdCgroup:  cgroups.Driver == "systemd",
 		Restricted:     host.Restricted(),
@@ -174,7 +189,7 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 		}
 	}
 	go func() {
-		for supervise.Sleep(ctx, time.Hour) {
+		for r.prunePayloads(); supervise.Sleep(ctx, time.Hour); r.prunePayloads() {
 			if err := r.store.UnpinUnlisted(ctx); err != nil {
 				log.Debugf("Unpinning images: %v", err)
 			}
@@ -189,6 +204,7 @@ func (r *runtime) serveExternal(ctx context.Context) error {
 		if err := errors.Join(payload.Unpack(r.payloadDir), os.MkdirAll(sharedCNIBinDir, 0o755)); err != nil {
 			return err
 		}
+		r.prunePayloads()
 		for _, name := range netplugin.CNIPlugins() {
 			link := filepath.Join(sharedCNIBinDir, name)
 			if _, err := os.Stat(link); errors.Is(err, fs.ErrNotExist) {

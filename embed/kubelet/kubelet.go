@@ -28,7 +28,8 @@ func New(args []string, containerdSocket string) (run func(context.Context) erro
 		return nil, err
 	}
 	flags := pflag.NewFlagSet("kubelet", pflag.ContinueOnError)
-	options.NewKubeletFlags().AddFlags(flags)
+	own := options.NewKubeletFlags()
+	own.AddFlags(flags)
 	options.AddKubeletConfigFlags(flags, config)
 	options.AddGlobalFlags(flags)
 	if _, err := upstream.Parse(setting, args, flags); err != nil {
@@ -36,6 +37,9 @@ func New(args []string, containerdSocket string) (run func(context.Context) erro
 	}
 
 	return func(ctx context.Context) error {
+		if err := removeDamagedCheckpoints(own.RootDirectory); err != nil {
+			return err
+		}
 		// Only the command can merge config files, drop-ins and flags. It
 		// stops on a signal or with the process, not with its context.
 		command := app.NewKubeletCommand(ctx)
