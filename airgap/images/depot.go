@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"skerry/internal/depot"
 	"skerry/internal/log"
 	"skerry/internal/supply"
 )
@@ -66,7 +67,7 @@ func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimag
 		offer, err := depot.Offer(ctx, name)
 		if err != nil && !errors.Is(err, supply.ErrNotFound) {
 			silent = errors.Join(silent, fmt.Errorf("the %s depot: %w", depot.Name, err))
-			unsure = unsure || depot.Remote && !errors.Is(err, supply.ErrOffline)
+			unsure = unsure || depot.Remote && mayAnswerSoon(err)
 		}
 		switch last, stands := lastWord(depot, have); {
 		case errors.Is(err, supply.ErrNotFound):
@@ -81,6 +82,11 @@ func (s *Store) listings(ctx context.Context, name reference.Named, have ctrimag
 	}
 	slices.SortStableFunc(found, func(a, b listing) int { return rank(a) - rank(b) })
 	return found, unsure, silent
+}
+
+// mayAnswerSoon reports whether a depot that has failed is worth failing a pull for.
+func mayAnswerSoon(err error) bool {
+	return !errors.Is(err, supply.ErrOffline) && !errors.Is(err, depot.ErrDamaged)
 }
 
 // PullFromDepot is Pull for an image that a bundle has brought.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -115,19 +116,35 @@ type catalogFile struct {
 
 var errNewer = errors.New("is of a newer format")
 
+// ErrDamaged means that a catalog cannot be read, so that nobody knows what the depot has.
+var ErrDamaged = errors.New("is damaged")
+
 // CatalogFile changes whenever the catalog does.
 func (d Depot) CatalogFile() string { return filepath.Join(string(d), "catalog.json") }
 
-// Catalog reads the catalog.
+// spareFile is a copy of the catalog. With no uplink, what it lists may be hard to bring again.
+func (d Depot) spareFile() string { return filepath.Join(string(d), "catalog.spare.json") }
+
+// Catalog reads the catalog, or its spare if it is damaged.
 func (d Depot) Catalog() (Catalog, error) {
-	text, err := os.ReadFile(d.CatalogFile())
+	catalog, err := readCatalog(d.CatalogFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	if err != nil {
+	if errors.Is(err, ErrDamaged) {
+		if spare, failure := readCatalog(d.spareFile()); failure == nil {
+			return spare, nil
+		}
+	}
+	return catalog, err
+}
+
+func readCatalog(file string) (Catalog, error) {
+	text, err := os.ReadFile(file)
+	if err != nil && !errors.Is(err, syscall.EIO) {
 		return nil, err
 	}
-	return ParseCatalog(d.CatalogFile(), text)
+	return ParseCatalog(file, text)
 }
 
 // ParseCatalog reads what Catalog.Marshal wrote.
@@ -138,7 +155,7 @@ func ParseCatalog(source string, text []byte) (Catalog, error) {
 		return nil, health.Problemf("run the newer Skerry that wrote it", "%s %w, %d", source, errNewer, file.Version)
 	}
 	if err != nil || file.Version < 1 {
-		return nil, health.Problemf("remove it, and apply the bundles again", "%s is damaged", source)
+		return nil, health.Problemf("remove it, and apply the bundles again", "%s %w", source, ErrDamaged)
 	}
 	return file.Entries, nil
 }
@@ -178,5 +195,12 @@ func (c *Change) Commit(entries ...Entry) error {
 		}
 	}
 	slices.SortFunc(catalog, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
-	return atomicfile.Write(c.CatalogFile(), catalog.Marshal(), 0o600)
+	text := catalog.Marshal()
+	if err := atomicfile.Write(c.CatalogFile(), text, 0o600); err != nil {
+		return err
+	}
+	if atomicfile.Write(c.spareFile(), text, 0o600) != nil {
+		_ = os.Remove(c.spareFile()) // it is stale, and the change stands without it
+	}
+	return nil
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"skerry/internal/depot"
 )
 
 const (
@@ -75,6 +77,8 @@ func get(ctx context.Context, by http.RoundTripper, route string, query url.Valu
 		return nil, ErrNotFound
 	case http.StatusTooManyRequests:
 		return nil, ErrBusy
+	case http.StatusGone:
+		return nil, fmt.Errorf("its catalog %w", depot.ErrDamaged)
 	}
 	cause, _ := io.ReadAll(io.LimitReader(resp.Body, 512)) // the status says enough
 	return nil, fmt.Errorf("status %d: %q", resp.StatusCode, cause)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
+
+	"skerry/internal/depot"
 )
 
 // Route is the start of the paths that Handler serves, on a server's port and on the peer port.
@@ -54,6 +56,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNotFound)
 	case errors.Is(err, ErrBusy):
 		w.WriteHeader(http.StatusTooManyRequests)
+	case errors.Is(err, depot.ErrDamaged):
+		w.WriteHeader(http.StatusGone)
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}

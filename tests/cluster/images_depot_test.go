@@ -81,7 +81,7 @@ func TestAirgapDepotImages(t *testing.T) {
 	t.Run("a server that fails is not passed over", func(t *testing.T) {
 		file := depot.Depot(depotDir).CatalogFile()
 		good := c.ReadFile(t, file)
-		c.WriteFile(t, file, "damaged", 0o600)
+		c.WriteFile(t, file, `{"version":2}`, 0o600)
 		defer c.WriteFile(t, file, good, 0o600)
 		pullFails(t, edge.Host, "127.0.0.1:1/unknown:1", "cannot tell whether a bundle has")
 	})
