@@ -94,7 +94,7 @@ func runComponents(ctx context.Context, s *config.Settings, assemble assembler, 
 	if err != nil {
 		return err
 	}
-	return serve(ctx, ready, components...)
+	return serve(ctx, ready, append(components, watchDisk(s.DataDir))...)
 }
 
 func serve(ctx context.Context, ready func(), components ...supervise.Component) error {
@@ -154,6 +154,9 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 	if err != nil {
 		return nil, err
 	}
+	if reserve(s.DataDir).Spend() {
+		log.Warnf("The disk of %s is full, so Skerry starts on the space that it had reserved", s.DataDir)
+	}
 	// The old binary must be able to take over until the upgrade is confirmed.
 	if _, onTrial, _ := upgrade.Here(); !onTrial {
 		if err := datadir.Migrate(s.DataDir); err != nil {
@@ -161,7 +164,7 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 		}
 	}
 	if s.LogFile != "" {
-		file, err := os.OpenFile(s.LogFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		file, err := log.OpenFile(s.LogFile, maxLogBytes)
 		if err != nil {
 			return nil, health.Problemf("correct --log", "cannot open the log: %w", err)
 		}

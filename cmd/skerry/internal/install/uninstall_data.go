@@ -29,7 +29,7 @@ const keptToken = "snapshot-token-"
 // madeData lists what Skerry makes in a data directory. A list of what to keep
 // would delete whatever nobody has thought of.
 var madeData = []string{
-	"payload", "depot", "last-time", "node-name.json", ".*.new", "*/.*.new",
+	"payload", "depot", "last-time", "node-name.json", "reserve", ".*.new", "*/.*.new",
 	"server/tls", "server/db", "server/logs", "server/keys.json", "server/token", "server/node-token", "server/agent-token",
 	"agent/tls", "agent/cache", "agent/containerd", "agent/etc/containerd/config.toml",
 	"agent/membership.json", "agent/pod-addresses.json", "agent/offline-since",
