@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-vm release release-check lint bench notices clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-vm release release-check lint bench notices messages clean
 
 build:
 	@scripts/deps.sh build
@@ -29,7 +29,8 @@ test-control: TESTS = Control
 test-robustness: TESTS = Robustness
 test-addons: TESTS = Addon
 test-airgap: TESTS = Airgap
-test-links test-control test-robustness test-addons test-airgap:
+test-faults: TESTS = Faults
+test-links test-control test-robustness test-addons test-airgap test-faults:
 	$(if $(filter test-control,$@),@scripts/conda.sh seaweedfs weed seaweedfs && scripts/datastores.sh)
 	$(if $(filter test-addons,$@),@scripts/conda.sh helm helm kubernetes-helm)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
@@ -58,6 +59,9 @@ bench: build bin/workload
 
 notices:
 	@scripts/notices.sh
+
+messages:
+	$(GO) run ./scripts/messages
 
 clean:
 	rm -rf bin dist .cache embed/payload/files/*

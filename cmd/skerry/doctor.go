@@ -27,6 +27,7 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 		Args: cobra.NoArgs,
 	}
 	report := outputFlag(cmd)
+	file := cmd.Flags().String("report", "", "write status, logs and facts about this machine, without secrets, to `FILE`, a .tar.gz")
 
 	serverFlags := pflag.NewFlagSet("server", pflag.ContinueOnError)
 	loader := config.Register(serverFlags, config.RoleServer)
@@ -40,6 +41,9 @@ nothing, and exits with 1 if a check fails. Skerry may be running.`,
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return loader.FlagError(err) })
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *file != "" {
+			return writeReport(cmd, loader, *file)
+		}
 		settings, warnings, err := loader.Load(os.Getenv)
 		var checks []doctor.Check
 		for _, warning := range warnings {
