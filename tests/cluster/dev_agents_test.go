@@ -87,9 +87,15 @@ func TestDevAgents(t *testing.T) {
 		api := "http://" + devStatus(t, machine).Nodes[0].Address + ":6443/"
 		expectCut := func(want bool) {
 			t.Helper()
-			_, err := machine.Try("skerry", "dev", "exec", "agent-1", "--", "timeout", "2", "workload", "get", api)
-			if reached := strings.Contains(fmt.Sprint(err), "400 Bad"); reached == want {
-				t.Errorf("with cut=%v, calling the server gave %v", want, err)
+			call := func() error {
+				_, err := machine.Try("skerry", "dev", "exec", "agent-1", "--", "timeout", "2", "workload", "get", api)
+				return harness.Contains(fmt.Sprint(err), "400 Bad")
+			}
+			if !want {
+				// A call fails with an ARP lookup that began during the cut.
+				harness.Eventually(t, "the server to be in reach", call)
+			} else if call() == nil {
+				t.Error("the server is in reach through the cut")
 			}
 			if nodes := devStatus(t, machine).Nodes; nodes[1].Cut != want || nodes[2].Cut {
 				t.Errorf("with cut=%v, the status shows %v", want, nodes)

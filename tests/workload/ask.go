@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/hex"
 	"fmt"
@@ -64,7 +65,7 @@ func (c caller) call(target *url.URL) string {
 	defer func() { _ = conn.Close() }()
 	_ = conn.SetDeadline(time.Now().Add(patience))
 	if strings.HasPrefix(target.Scheme, "http") {
-		transport := http.Transport{TLSClientConfig: c.tls, Dial: func(string, string) (net.Conn, error) { return conn, nil }}
+		transport := http.Transport{TLSClientConfig: c.tls, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
 		if resp, err := transport.RoundTrip(&http.Request{URL: target, Header: c.header}); err == nil {
 			return strconv.Itoa(resp.StatusCode)
 		}
