@@ -123,8 +123,8 @@ func (n *node) kubeletConfig() map[string]any {
 		"failCgroupV1":          false,
 		"failSwapOn":            false,
 		"protectKernelDefaults": n.Node.ProtectKernelDefaults,
-		// Upstream's 10% and 15% would waste much of a small disk.
-		"evictionHard":                 object{"nodefs.available": "5%", "imagefs.available": "5%"},
+		// Evicting pods does not mend a disk that something else has filled, and nobody is there to.
+		"evictionHard":                 object{"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%", "imagefs.inodesFree": "0%"},
 		"mergeDefaultEvictionSettings": true,
 
 		"logging": object{"format": upstream.LogFormat},

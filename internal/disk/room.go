@@ -12,8 +12,8 @@ import (
 	"skerry/internal/progress"
 )
 
-// evictionPercent is the share of a disk below which the kubelet evicts pods.
-const evictionPercent = 5
+// sparePercent is the share of a disk that is left to pods and the datastore.
+const sparePercent = 5
 
 // NeedRoom refuses to fill the disk that dir is on, or would be made on.
 func NeedRoom(dir string, bytes int64) error {
@@ -25,10 +25,10 @@ func NeedRoom(dir string, bytes int64) error {
 	if err != nil || bytes == 0 || stat.Blocks == 0 { // some file systems give no size
 		return err
 	}
-	free, reserve := int64(stat.Bavail*uint64(stat.Bsize)), int64(stat.Blocks*uint64(stat.Bsize)/100*evictionPercent)
+	free, reserve := int64(stat.Bavail*uint64(stat.Bsize)), int64(stat.Blocks*uint64(stat.Bsize)/100*sparePercent)
 	if bytes > free-reserve {
 		return health.Problemf("free some space on that disk",
-			"there is too little disk for %s: %s is needed, %s is free, and %s must stay so or pods are evicted",
+			"there is too little disk for %s: %s is needed, %s is free, and %s must stay so for pods and the datastore",
 			dir, progress.Size(bytes), progress.Size(free), progress.Size(reserve))
 	}
 	return nil

@@ -64,7 +64,7 @@ func judgeVolume(dir string, v volume, usesOverlay bool) []Check {
 		return failed(dir+" is on overlayfs, which cannot hold containers' own overlays", "mount a disk or volume there, use --snapshotter=native, or "+moveData)
 	case v.free < v.size/10 && v.free < 10*gib, v.free < gib/4:
 		// Never a failure: a full disk is best cleaned up with the cluster running.
-		return warned("only "+space+"; the kubelet evicts pods when the disk runs low", "free some space, or "+moveData)
+		return warned("only "+space+"; no new pod can start on a full disk", "free some space, or "+moveData)
 	default:
 		return passed(space)
 	}

@@ -105,7 +105,7 @@ func TestKernel(t *testing.T) {
 
 func TestDisk(t *testing.T) {
 	expect(t, judgeVolume("/d", volume{free: 2 * gib, size: 8 * gib}, true), OK, "2.0 of 8.0 GiB")
-	expect(t, judgeVolume("/d", volume{size: 8 * gib}, true), Warning, "evicts")
+	expect(t, judgeVolume("/d", volume{size: 8 * gib}, true), Warning, "full disk")
 	expect(t, judgeVolume("/d", volume{readOnly: true}, true), Failed, "read-only")
 	expect(t, judgeVolume("/d", volume{noExec: true}, true), Failed, "noexec")
 	overlay := volume{free: gib, size: gib, overlay: true}

@@ -46,10 +46,7 @@ func TestFaultsDisk(t *testing.T) {
 	harness.Slow(t, "faults")
 	t.Parallel()
 	h := harness.NewHost(t)
-	flags := []string{
-		"--kubelet-arg=eviction-hard=nodefs.available<0%,imagefs.available<0%",
-		"--kube-apiserver-arg=etcd-compaction-interval=2s",
-	}
+	flags := []string{"--kube-apiserver-arg=etcd-compaction-interval=2s"}
 	c := harness.StartCluster(t, h, flags...)
 	url := runBehindService(t, c, harness.Pod("web", "serve"))
 	run := h.Call(t, url)
