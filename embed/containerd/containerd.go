@@ -48,18 +48,25 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 
-	daemon, err := server.New(ctx, config)
+	// A daemon that is starting is left to end with the process: CRI adopts
+	// containers in the background, and panics if the store closes under it.
+	starting := context.WithoutCancel(ctx)
+	daemon, err := server.New(starting, config)
 	if err != nil {
 		return err
 	}
-	defer daemon.Stop()
-	if err := daemon.Start(ctx); err != nil {
+	if err := daemon.Start(starting); err != nil {
 		return err
 	}
+	started := make(chan struct{})
 	go func() {
 		daemon.Wait()
+		close(started)
 		o.Ready()
 	}()
 	<-ctx.Done()
+	if supervise.Closed(started) {
+		daemon.Stop()
+	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,6 +30,8 @@ func TestRestartAdoptsPods(t *testing.T) {
 	}
 	expectSameRun(t, before, h.Call(t, url))
 
+	stopWhileStarting(t, h)
+
 	c = harness.StartCluster(t, h)
 	// By the time a new pod runs, the kubelet has decided about the old one.
 	c.RunPod(t, harness.Pod("client", "serve"))
@@ -38,6 +41,22 @@ func TestRestartAdoptsPods(t *testing.T) {
 	c.Kubectl(t, "delete", "pod", "web")
 	if left := hostProcesses(t, h, isWorkloadServer); len(left) != 1 {
 		t.Errorf("after deleting the adopted pod, these run: %v", left)
+	}
+}
+
+// stopWhileStarting stops a server at moments of its start, most of them while
+// containerd adopts the running containers.
+func stopWhileStarting(t *testing.T, h *harness.Host) {
+	for delay := 10 * time.Millisecond; delay < 2*time.Second; delay += delay / 2 {
+		server := h.Start(t, "skerry", "server")
+		for server.Running() && !strings.Contains(server.Log(t), "Started gossip") {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(delay)
+		server.Stop(t)
+		if log := server.Log(t); strings.Contains(log, "panic") || strings.Contains(log, "did not stop") {
+			t.Fatalf("stopped %s into its start:\n%s", delay, log)
+		}
 	}
 }
 
