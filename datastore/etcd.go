@@ -13,12 +13,14 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc"
 
 	"skerry/internal/certs"
 	"skerry/internal/health"
@@ -101,6 +103,7 @@ func (e *Etcd) config() (*embed.Config, error) {
 	c.Name, c.ClientTLSInfo, c.PeerTLSInfo = e.Name, e.tls(), e.tls()
 	c.ListenPeerUrls, c.AdvertisePeerUrls = []url.URL{https(e.Bind, wire.EtcdPeerPort)}, []url.URL{https(e.Address, wire.EtcdPeerPort)}
 	c.ListenClientUrls, c.AdvertiseClientUrls = append(c.ListenClientUrls, https(e.Bind, wire.EtcdClientPort)), []url.URL{https(e.Address, wire.EtcdClientPort)}
+	c.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainUnaryInterceptor(e.refuseWhenStopped)}
 	c.InitialCluster, c.InitialClusterToken = c.InitialClusterFromName(e.Name), rand.Text()
 	if err := c.Validate(); err != nil {
 		return nil, supervise.BadSettings(health.Problemf("correct --etcd-arg", "%w", err))
@@ -149,18 +152,20 @@ func stopEtcd(member *embed.Etcd) {
 	member.Close()
 }
 
+// refuseWhenStopped covers the moment in which a stopped member still listens:
+// a request then panics on its closed database.
+func (e *Etcd) refuseWhenStopped(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
+	defer func() {
+		if server := e.running.Load(); server != nil && supervise.Closed(server.StoppingNotify()) && recover() != nil {
+			err = rpctypes.ErrGRPCStopped
+		}
+	}()
+	return next(ctx, request)
+}
+
 // ownMember is nil before a new member has heard of itself, and once it is removed.
 func ownMember(server *etcdserver.EtcdServer) *membership.Member {
 	return server.Cluster().Member(server.MemberID())
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // watchOver reports on the member until it stops or ctx ends.
@@ -181,7 +186,7 @@ func (e *Etcd) watchOver(ctx context.Context, server *etcdserver.EtcdServer, rep
 			lastLed = time.Now()
 		}
 		switch {
-		case closed(server.StopNotify()):
+		case supervise.Closed(server.StopNotify()):
 			// That is the one reason for which it stops by itself.
 			return supervise.BadSettings(health.Problemf("run `skerry killall` to stop its pods; to join again, move "+e.Dir.EtcdFolder()+" away and start with --server",
 				"this server was removed from its cluster"))
@@ -190,7 +195,7 @@ func (e *Etcd) watchOver(ctx context.Context, server *etcdserver.EtcdServer, rep
 			report(health.Problemf("bring back the other servers, and open TCP 2380 between them. If they are gone for good, run `skerry server --cluster-reset`; if another was reset, move "+e.Dir.EtcdFolder()+" away and join it",
 				"etcd has no quorum, so this server refuses writes"))
 			fallthrough
-		case !led, self == nil, !closed(server.ReadyNotify()):
+		case !led, self == nil, !supervise.Closed(server.ReadyNotify()):
 			lastRead.Store(new(time.Now())) // no read can be expected of it
 		case self.IsLearner:
 			pause = 200 * time.Millisecond
@@ -211,7 +216,7 @@ func (e *Etcd) watchOver(ctx context.Context, server *etcdserver.EtcdServer, rep
 // consent. One that is stuck on its disk serves none, yet still names a leader.
 func keepReading(ctx context.Context, server *etcdserver.EtcdServer, served func()) {
 	for supervise.Sleep(ctx, time.Second) {
-		if !closed(server.ReadyNotify()) {
+		if !supervise.Closed(server.ReadyNotify()) {
 			continue
 		}
 		if _, err := server.Range(ctx, &etcdserverpb.RangeRequest{Key: []byte("health")}); err == nil {

@@ -46,7 +46,7 @@ func (e *Etcd) catchUp(ctx context.Context, config *embed.Config, report func(er
 	}
 	defer stopEtcd(member)
 	log.Infof("Joining etcd as a learner")
-	for supervise.Sleep(ctx, 50*time.Millisecond) && !closed(member.Server.StopNotify()) {
+	for supervise.Sleep(ctx, 50*time.Millisecond) && !supervise.Closed(member.Server.StopNotify()) {
 		if self := ownMember(member.Server); self != nil && len(self.ClientURLs) > 0 {
 			return errors.Join(os.Remove(e.Dir.joiningFlag()), atomicfile.SyncDir(config.Dir))
 		}

@@ -130,7 +130,7 @@ func (g *Group) Run(ctx context.Context, ready func()) error {
 func (g *Group) Check(ctx context.Context) health.Report {
 	var wg sync.WaitGroup
 	for _, m := range g.members {
-		if m.Check != nil && closed(m.started) {
+		if m.Check != nil && Closed(m.started) {
 			wg.Go(func() { _ = g.check(ctx, m) })
 		}
 	}
@@ -142,7 +142,7 @@ func (g *Group) Check(ctx context.Context) health.Report {
 func (g *Group) Known() health.Report {
 	statuses := g.board.Statuses()
 	for i, m := range g.members {
-		pending := slices.DeleteFunc(slices.Clone(m.After), func(name string) bool { return closed(g.board.Up(name)) })
+		pending := slices.DeleteFunc(slices.Clone(m.After), func(name string) bool { return Closed(g.board.Up(name)) })
 		if len(pending) > 0 {
 			statuses[i].Cause = "waiting for " + strings.Join(pending, " and ")
 		}
@@ -195,7 +195,8 @@ func (g *Group) report(ctx context.Context, m *member, err error) {
 	}
 }
 
-func closed(c <-chan struct{}) bool {
+// Closed reports, without waiting, whether c is closed.
+func Closed(c <-chan struct{}) bool {
 	select {
 	case <-c:
 		return true
