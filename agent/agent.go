@@ -20,6 +20,7 @@ import (
 	"skerry/agent/internal/identity"
 	"skerry/airgap/upgrade"
 	"skerry/internal/config"
+	"skerry/internal/health"
 	"skerry/internal/host"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
@@ -113,8 +114,10 @@ func (n *node) prepareHost(ctx context.Context) (err error) {
 	if err := n.runtime.repairStore(ctx); err != nil {
 		return err
 	}
-	_, err = n.writePodResolvConf()
-	return errors.Join(err, netplugin.PrepareHost(n.Cluster, n.NodeIPs))
+	if _, err := n.writePodResolvConf(); err != nil && !health.IsWarning(err) {
+		return err
+	}
+	return netplugin.PrepareHost(n.Cluster, n.NodeIPs)
 }
 
 // publishSettings keeps on the Node the settings that the kubelet does not know of.

@@ -34,9 +34,6 @@ func (n *node) runDNS(ctx context.Context, report func(error)) error {
 	var good netplugin.CustomDNS // the last that CoreDNS took
 	return supervise.Reconcile(ctx, wake, resolverPeriod, report, func(context.Context) error {
 		resolver, err := n.writePodResolvConf()
-		if err != nil {
-			return err
-		}
 		// A host that uses cluster DNS itself must not make it ask itself.
 		upstreams := slices.DeleteFunc(resolver.Servers, func(ip netip.Addr) bool { return ip == n.Cluster.DNS })
 		var data map[string]string
@@ -47,7 +44,7 @@ func (n *node) runDNS(ctx context.Context, report func(error)) error {
 		if bad == nil {
 			if bad = server.serve(netplugin.Corefile(n.Cluster.Domain, kubeconfigFile, upstreams, custom)); bad == nil {
 				good = custom
-				return nil
+				return err
 			}
 			bad = health.Problemf("correct it; until then DNS goes on as it was", "CoreDNS refuses kube-system/%s: %w", wire.CustomDNS, bad)
 		}
@@ -77,15 +74,13 @@ func (s *dnsServer) serve(corefile string) error {
 func (n *node) followResolver(ctx context.Context, report func(error)) error {
 	return supervise.Reconcile(ctx, nil, resolverPeriod, report, func(context.Context) error {
 		_, err := n.writePodResolvConf()
-		return health.Warning(err)
+		return err
 	})
 }
 
 // writePodResolvConf gives the kubelet the resolvers that pods can reach.
+// While the file of --resolv-conf is unreadable there are none, with a warning.
 func (n *node) writePodResolvConf() (host.Resolver, error) {
 	resolver, err := host.DetectResolver(n.Node.ResolvConf)
-	if err != nil {
-		return resolver, err
-	}
-	return resolver, atomicfile.Write(podResolvConf, resolver.ForPods(), 0o644)
+	return resolver, cmp.Or(atomicfile.Write(podResolvConf, resolver.ForPods(), 0o644), health.Warning(err))
 }

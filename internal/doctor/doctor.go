@@ -77,6 +77,9 @@ func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 	for i, probe := range probes {
 		for _, check := range results[i] {
 			check.Name = probe.name
+			if check.State == Failed && forgiven(s, probe.name) {
+				check.State = Warning
+			}
 			if role == config.RoleAgent {
 				check.Fix = forAgent(check.Fix)
 			}
@@ -84,6 +87,13 @@ func Run(ctx context.Context, s *config.Settings, role config.Role) []Check {
 		}
 	}
 	return checks
+}
+
+// forgiven reports whether a failed check is about what the network hands to a
+// node that has run before. That may change at any boot, and its pods must start.
+func forgiven(s *config.Settings, check string) bool {
+	_, err := os.Stat(s.DataDir.Containerd())
+	return err == nil && (check == "networks" || check == "resolver")
 }
 
 // forAgent marks the settings in a fix that an agent takes from its server.

@@ -63,6 +63,16 @@ func TestFaultsHostChanges(t *testing.T) {
 		t.Errorf("the Nodes were %s, and are %s", nodes, now)
 	}
 
+	step(t, "at boot, a network in the pod range and no file for --resolv-conf", func(t *testing.T) {
+		cutPowerAndBoot(t, edge)
+		edge.Run(t, "ip", "address", "add", "10.42.200.1/24", "dev", "eth0")
+		n.edge = edge.StartAgent(t, "--resolv-conf=/run/late.conf", "--node-ip="+edge.IP)
+		n.edge.Process.WaitForLog(t, harness.ReadyLine)
+		expectText(t, n.edge.Process.Log(t), "overlaps 10.42.200.0/24", "/run/late.conf")
+		expectInPod(t, n.Cluster, "far", n.service.Spec.ClusterIP, "lookup", "web")
+		edge.WriteFile(t, "/run/late.conf", "nameserver "+n.outside.IP+"\n", 0o644)
+		expectInPod(t, n.Cluster, "far", siteAddress, "lookup", siteName+".")
+	})
 	step(t, "a copy of an agent is another node", func(t *testing.T) {
 		clone := server.LAN.NewHost(t, "clone")
 		files := edge.Run(t, "tar", "-cC", dataDir, "node-name.json", "agent/membership.json", "agent/tls")
