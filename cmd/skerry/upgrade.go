@@ -126,16 +126,16 @@ func (u upgrader) binariesOf(ctx context.Context, file string) ([]release.Binary
 	if err == nil && len(result.Binaries) == 0 {
 		err = health.Problemf("use `skerry bundle apply` for its other content", "%s holds no binary", file)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return result.Binaries, u.dropOldBinaries(ctx, result.Binaries[0].Version)
+	return result.Binaries, err
 }
 
 func (u upgrader) upgradeMachine(ctx context.Context, where string) (upgradeReport, error) {
 	request := upgrade.Request{Limits: u.limits, Prepare: daemon.PrepareUpgrade(u.Settings, !u.skipSnapshot)}
 	if bundle.Is(where) {
 		binaries, err := u.binariesOf(ctx, where)
+		if err == nil {
+			err = u.dropOldBinaries(ctx, binaries[0].Version)
+		}
 		if err != nil {
 			return upgradeReport{}, err
 		}
