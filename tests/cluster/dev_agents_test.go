@@ -20,11 +20,6 @@ func TestDevAgents(t *testing.T) {
 	machine := devMachine(t, harness.NewHost(t))
 	devAddArchive(t, machine)
 	devShareWorkload(t, machine)
-	step := func(name string, f func(t *testing.T)) {
-		if !t.Run(name, f) {
-			t.FailNow()
-		}
-	}
 	kubectl := func(t *testing.T, args ...string) string {
 		t.Helper()
 		out, err := devKubectl(machine, args...)
@@ -39,7 +34,7 @@ func TestDevAgents(t *testing.T) {
 	}
 	const direct, throughServer = "http://127.0.0.1:8080/", "http://127.0.0.1:8081/"
 
-	step("agents added later get the images", func(t *testing.T) {
+	step(t, "agents added later get the images", func(t *testing.T) {
 		devRun(t, machine, "up", "--offline")
 		devRun(t, machine, "load", "/var/tmp/workload.tar")
 		server := devProcesses(t, machine, "server")
@@ -53,7 +48,7 @@ func TestDevAgents(t *testing.T) {
 		devRunPod(t, machine, "agent-1", "dns", "resolver", ":5353", "www.example.test", "192.0.2.77")
 	})
 
-	step("exec", func(t *testing.T) {
+	step(t, "exec", func(t *testing.T) {
 		out, err := machine.TryWithInput("cat /etc/hostname", "skerry", "dev", "exec", "agent-2")
 		harness.Must(t, err)
 		harness.Must(t, harness.Contains(out, "agent-2"))
@@ -61,7 +56,7 @@ func TestDevAgents(t *testing.T) {
 		devExpectRefusal(t, machine, "one of server, agent-1, agent-2", "skerry", "dev", "exec", "agent-3")
 	})
 
-	step("published ports", func(t *testing.T) {
+	step(t, "published ports", func(t *testing.T) {
 		machine.WriteFile(t, "/var/tmp/services.json",
 			fmt.Sprintf(devPortsService, "web", "TCP", 8080, 30080)+fmt.Sprintf(devPortsService, "dns", "UDP", 5353, 30053), 0o644)
 		kubectl(t, "create", "-f", "/var/tmp/services.json")
@@ -81,7 +76,7 @@ func TestDevAgents(t *testing.T) {
 		}
 	})
 
-	step("a cut lasts through a reboot, until it is healed", func(t *testing.T) {
+	step(t, "a cut lasts through a reboot, until it is healed", func(t *testing.T) {
 		started := machine.Call(t, direct).Started
 		// The API refuses plain HTTP with a 400, which shows that it was reached.
 		api := "http://" + devStatus(t, machine).Nodes[0].Address + ":6443/"
@@ -112,7 +107,7 @@ func TestDevAgents(t *testing.T) {
 		expectCut(false)
 	})
 
-	step("shrinking deletes the Node", func(t *testing.T) {
+	step(t, "shrinking deletes the Node", func(t *testing.T) {
 		devExpectRefusal(t, machine, "no node agent-1", "skerry", "dev", "up", "--agents=0")
 		devRun(t, machine, "up", "--agents=1")
 		expectAgents(t, "agent-1")
@@ -121,7 +116,7 @@ func TestDevAgents(t *testing.T) {
 		}
 	})
 
-	step("up brings it all back after the machine rebooted", func(t *testing.T) {
+	step(t, "up brings it all back after the machine rebooted", func(t *testing.T) {
 		before := devStatus(t, machine)
 		harness.Must(t, machine.Stop())
 		harness.Must(t, machine.Boot())
@@ -138,7 +133,7 @@ func TestDevAgents(t *testing.T) {
 		}
 	})
 
-	step("stop leaves nothing running", func(t *testing.T) {
+	step(t, "stop leaves nothing running", func(t *testing.T) {
 		devRun(t, machine, "stop")
 		if left, err := machine.Processes(); err != nil || len(left) > 0 {
 			t.Errorf("still running: %v, %v", left, err)

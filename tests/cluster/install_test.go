@@ -121,11 +121,6 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 	edgeBefore := footprint(t, edge)
 	h.AddWorkloadImages(t)
 	edge.AddWorkloadImages(t)
-	step := func(name string, run func(t *testing.T)) {
-		if !t.Run(name, run) {
-			t.FailNow()
-		}
-	}
 	install := func(t *testing.T, env []string, args ...string) string {
 		t.Helper()
 		out, err := pipeInstaller(h, env, args...)
@@ -133,14 +128,14 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		return out
 	}
 
-	step("a wrong setting changes nothing", func(t *testing.T) {
+	step(t, "a wrong setting changes nothing", func(t *testing.T) {
 		before := footprint(t, h)
 		_, err := pipeInstaller(h, nil, "--cluster-cidr", "nonsense")
 		expectError(t, err, "--cluster-cidr")
 		expectFootprint(t, h, before)
 	})
 
-	step("install", func(t *testing.T) {
+	step(t, "install", func(t *testing.T) {
 		out := install(t, []string{"INSTALL_K3S_EXEC=server --node-label 'site=north'", "CONTAINERD_ODD=" + awkwardValue},
 			"--token", awkwardValue, "--default-local-storage-path", "/var/volumes", "--etcd-snapshot-dir", "/var/snap $HOME %n 'x'")
 		expectText(t, out, "signature is good", "skerry doctor", "is ready on server", "--print-join")
@@ -166,7 +161,7 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		}
 	}
 
-	step("a failed download leaves the old install running", func(t *testing.T) {
+	step(t, "a failed download leaves the old install running", func(t *testing.T) {
 		h.WriteFile(t, "/var/www/other", "not Skerry", 0o755)
 		publishRelease(t, h, "/var/www/damaged", "/var/www/other")
 		try := func(parts ...string) {
@@ -187,12 +182,12 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		expectUndisturbed(t)
 	})
 
-	step("a rerun, here from a folder, changes nothing", func(t *testing.T) {
+	step(t, "a rerun, here from a folder, changes nothing", func(t *testing.T) {
 		expectText(t, h.Run(t, "sh", releaseFolder+"/install.sh"), "not restarted", "is ready")
 		expectUndisturbed(t)
 	})
 
-	step("the printed line joins a machine", func(t *testing.T) {
+	step(t, "the printed line joins a machine", func(t *testing.T) {
 		line := h.Run(t, "skerry", "token", "create", "--print-join")
 		_, err := edge.Try("curl", "-fsSk", "-o", "/dev/null", c.URL()+"/skerry/release/"+release.FileName(release.Here()))
 		expectError(t, err, "401")
@@ -208,7 +203,7 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		c.Apply(t, fmt.Sprintf(volumePod, "edge", harness.Image))
 	})
 
-	step("a rerun with a new setting keeps the others, and the pods", func(t *testing.T) {
+	step(t, "a rerun with a new setting keeps the others, and the pods", func(t *testing.T) {
 		pod := c.WaitForPod(t, "server", "to be ready", harness.IsReady)
 		c.WaitForPod(t, "edge", "to be ready", harness.IsReady)
 		install(t, []string{"INSTALL_K3S_SKIP_DOWNLOAD=true", "INSTALL_K3S_SKIP_START=true"}, "--tls-san=added.example")
@@ -223,7 +218,7 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		})
 	})
 
-	step("purge leaves the machine as it was", func(t *testing.T) {
+	step(t, "purge leaves the machine as it was", func(t *testing.T) {
 		edge.WriteFile(t, "/var/volumes/pvc-of-another-node_default_x/file", "theirs", 0o644)
 		edge.WriteFile(t, "/usr/local/bin/.skerry-upgrade/previous", "", 0o644)
 		edge.Run(t, "skerry", "uninstall", "--purge")
@@ -233,7 +228,7 @@ func TestInstallJoinAndUninstall(t *testing.T) {
 		}
 	})
 
-	step("uninstall keeps what is precious, and all behind a mount", func(t *testing.T) {
+	step(t, "uninstall keeps what is precious, and all behind a mount", func(t *testing.T) {
 		h.Run(t, "skerry", "snapshot", "save")
 		h.WriteFile(t, "/etc/skerry/registries.yaml", "mirrors: {}\n", 0o600)
 		h.WriteFile(t, dataDir+"/server/manifests/mine.yaml", "", 0o600)
