@@ -201,6 +201,27 @@ func (gs cgroups) members() ([]int, error) {
 	return slices.Compact(pids), nil
 }
 
+// freeze keeps every process from returning from the kernel.
+func (gs cgroups) freeze() {
+	for _, g := range gs {
+		if g.Controllers == "" {
+			_ = os.WriteFile(filepath.Join(g.Dir, "cgroup.freeze"), []byte("1"), 0) // it came with Linux 5.2
+		} else if g.has("freezer") {
+			_ = os.WriteFile(filepath.Join(g.Dir, "freezer.state"), []byte("FROZEN"), 0)
+		}
+	}
+}
+
+// killFrozen has every process end as soon as it is thawed.
+func (gs cgroups) killFrozen() {
+	pids, _ := gs.members() // the end of PID 1 takes any that is missed
+	for _, pid := range pids {
+		if pid > 0 { // one of another PID namespace shows as 0
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+	}
+}
+
 // thaw lets frozen processes die: under cgroup v1 they outlast SIGKILL.
 func (gs cgroups) thaw() {
 	for _, g := range gs {

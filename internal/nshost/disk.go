@@ -126,7 +126,8 @@ func (h *Host) loopDevice(file *os.File) (string, error) {
 }
 
 // cutDisk makes the file system drop its journal and take no more writes.
-func (h *Host) cutDisk() error {
+// It calls before once it knows that it can.
+func (h *Host) cutDisk(before func()) error {
 	const ext4Shutdown, noLogFlush = 0x8004587D, 2
 	root, err := os.Open(h.Path("/"))
 	if err != nil {
@@ -137,6 +138,7 @@ func (h *Host) cutDisk() error {
 	if _, err := h.loopDevice(root); err != nil {
 		return err
 	}
+	before()
 	if err := unix.IoctlSetPointerInt(int(root.Fd()), ext4Shutdown, noLogFlush); err != nil {
 		return fmt.Errorf("shut down the disk of host %s: %w", h.Name, err)
 	}

@@ -196,10 +196,17 @@ func (h *Host) Stop() error {
 
 // PowerCut stops the host and loses all that it has not synced to its disk.
 func (h *Host) PowerCut() error {
-	if err := h.cutDisk(); err != nil {
+	k, err := runningKeeper(h.dir)
+	if err != nil {
 		return err
 	}
-	return h.Crash()
+	// As ext4 shuts down, a sync may succeed for data that is dropped. No program may live to see that.
+	if err := h.cutDisk(k.Cgroups.freeze); err != nil {
+		return err
+	}
+	err = h.unplug()
+	k.Cgroups.killFrozen()
+	return errors.Join(err, h.Stop())
 }
 
 // Crash is Stop, except that peers hear silence, not the kernel closing each

@@ -139,6 +139,19 @@ func TestPowerCutLosesOnlyUnsyncedWrites(t *testing.T) {
 	expect(t, h, "wc -c </var/lib/kept; test ! -s /var/lib/lost; cat /etc/hostname", "1048576\none")
 }
 
+func TestNoProgramOutlivesItsDisk(t *testing.T) {
+	h := boot(t, Options{DiskSize: 256 << 20})
+	var said strings.Builder
+	writer := h.Command(t.Context(), "sh", "-c", "while echo x >>/var/lib/file; do :; done; echo it failed")
+	writer.Stdout = &said
+	must(t, writer.Start())
+	must(t, retry(func() error { _, err := os.Stat(h.Path("/var/lib/file")); return err }))
+	must(t, h.PowerCut())
+	if _ = writer.Wait(); said.Len() > 0 {
+		t.Errorf("after the cut, a program said %q", said.String())
+	}
+}
+
 func TestHostsTalkOverANetwork(t *testing.T) {
 	needRoot(t)
 	network, err := NewNetwork(filepath.Join(t.TempDir(), "net"))
