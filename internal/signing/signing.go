@@ -115,8 +115,8 @@ func LoadKeys(path string) (Keys, error) {
 }
 
 func parseKey(source string, der []byte) (Key, error) {
-	parsed, _ := x509.ParsePKIXPublicKey(der)
-	if key, ok := parsed.(*ecdsa.PublicKey); ok && key.Curve == elliptic.P256() {
+	parsed, err := x509.ParsePKIXPublicKey(der)
+	if key, ok := parsed.(*ecdsa.PublicKey); err == nil && ok && key.Curve == elliptic.P256() {
 		return Key{source, key}, nil
 	}
 	return Key{}, health.Problemf(fixKey, "%s is not a public P-256 key", source)
