@@ -20,36 +20,52 @@ type Object struct {
 	Place string
 }
 
+// maxObjects keeps the list of a file's objects within one ConfigMap.
+const maxObjects = 5000
+
 // Parse reads the objects in a file's cleaned text. A List gives its items.
 func Parse(path string, text []byte) (objects []Object, err error) {
-	roots, err := textfile.YAML(path, text)
-	if err != nil {
+	if err := Each(path, text, func(o Object) { objects = append(objects, o) }); err != nil {
 		return nil, err
-	}
-	for _, root := range roots {
-		found, err := parseDocument(path, root)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, found...)
 	}
 	return objects, nil
 }
 
-func parseDocument(path string, root *yaml.Node) ([]Object, error) {
-	place := fmt.Sprintf("%s:%d", path, root.Line)
-	if root.Kind != yaml.MappingNode {
-		return nil, health.Problemf("start each object with apiVersion and kind, and put --- between objects", "%s: this is not a Kubernetes object", place)
+// Each is Parse that holds one document at a time. An error may follow some objects.
+func Each(path string, text []byte, visit func(Object)) error {
+	count := 0
+	for document, err := range textfile.Documents(path, text) {
+		if err != nil {
+			return err
+		}
+		place := fmt.Sprintf("%s:%d", path, document.Root.Line)
+		if document.Root.Kind != yaml.MappingNode {
+			return health.Problemf("start each object with apiVersion and kind, and put --- between objects", "%s: this is not a Kubernetes object", place)
+		}
+		*document.Root = yaml.Node{} // makes room for the next parser's tree
+		objects, err := parseDocument(place, document.Text)
+		if err != nil {
+			return err
+		}
+		if count += len(objects); count > maxObjects {
+			return health.Problemf("split the file", "%s: the file has more than %d objects", place, maxObjects)
+		}
+		for _, o := range objects {
+			visit(o)
+		}
 	}
+	return nil
+}
+
+func parseDocument(place string, source []byte) ([]Object, error) {
 	// Kubernetes' own reader decides what yes, 0644 and the like mean.
-	simplify(root)
-	text, err := yaml.Marshal(root)
-	if err == nil {
-		text, err = kubeyaml.YAMLToJSONStrict(text)
+	text, err := kubeyaml.YAMLToJSONStrict(source)
+	if err != nil { // it is stricter about tabs
+		text, err = kubeyaml.YAMLToJSONStrict(textfile.Mend(source))
 	}
 	if err != nil {
 		// The parser's own words may quote a secret.
-		return nil, health.Problemf("give each key once, put --- between objects, and use an anchor only in its own object", "%s: the object repeats a key, or has one that cannot be read", place)
+		return nil, health.Problemf("give each key once, and put --- between objects", "%s: the object repeats a key, or has one that cannot be read", place)
 	}
 	whole := &unstructured.Unstructured{}
 	if whole.UnmarshalJSON(text) != nil || whole.GetAPIVersion() == "" {
@@ -73,19 +89,4 @@ func parseDocument(path string, root *yaml.Node) ([]Object, error) {
 		}
 	}
 	return objects, nil
-}
-
-// simplify replaces the forms whose meaning yaml.Marshal does not keep.
-func simplify(node *yaml.Node) {
-	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
-	switch {
-	case node.Kind != yaml.ScalarNode:
-	case node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0, strings.Contains(node.Value, "\n"):
-		node.Style = node.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
-	case node.ShortTag() == "!!null":
-		node.Value = "null"
-	}
-	for _, child := range node.Content {
-		simplify(child)
-	}
 }

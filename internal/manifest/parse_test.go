@@ -29,6 +29,9 @@ var parseCases = []struct{ name, text, want string }{
 	{"no kind", head + "---\napiVersion: v1\n", "f:5: the object lacks apiVersion or kind"},
 	{"a number for a name", "apiVersion: v1\nkind: Pod\nmetadata: {name: 1}\n", "f:1: the object lacks apiVersion, kind or metadata.name"},
 	{"prose", "hello\n", "f:1: this is not a Kubernetes object"},
+	{"tabs before comments", head + "# a\n\t# b\n", "[a@f:1]"},
+	{"a directive", head + "...\n%YAML 1.1\n---\n" + head, "[a@f:1 a@f:7]"},
+	{"an anchor of another object", head + "a: &a 1\n---\n" + head + "a: *a\n", "f:9: invalid YAML"},
 	{"a tab", head + "data:\n\ta: b\n", "f:5: invalid YAML"},
 }
 

@@ -3,6 +3,7 @@ package textfile
 import (
 	"bytes"
 	"cmp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -11,16 +12,40 @@ import (
 
 // The limits of one YAML file.
 const (
-	maxDepth   = 100
-	maxEntries = 250_000
+	maxDepth       = 100
+	maxFileEntries = 500_000
+	// A document has room for the largest object that etcd takes.
+	maxDocumentEntries = 100_000
+	maxDocumentBytes   = 8 << 20
 	// What aliases may add.
 	maxAliasValues = 100_000
 	maxAliasBytes  = 8 << 20
 )
 
-// checkEntries estimates the keys, items and comments in a text from its
-// punctuation. The parser takes hundreds of bytes for each, and cannot be stopped.
-func checkEntries(path string, data []byte) error {
+// checkSize comes before any parsing, so that a refusal is quick.
+func checkSize(path string, data []byte) error {
+	for above, text := range split(data) {
+		if line := linePast(maxDocumentEntries, text); line > 0 {
+			return tooManyEntries(path, above+line, "document", maxDocumentEntries)
+		}
+		if len(text) > maxDocumentBytes {
+			return health.Problemf("put --- between objects, and keep large data in an image or a volume", "%s:%d: the document is larger than %d MiB", path, above+1, maxDocumentBytes>>20)
+		}
+	}
+	if line := linePast(maxFileEntries, data); line > 0 {
+		return tooManyEntries(path, line, "file", maxFileEntries)
+	}
+	return nil
+}
+
+func tooManyEntries(path string, line int, what string, limit int) error {
+	return health.Problemf("split it, and write long texts as | blocks", "%s:%d: the %s has more than %d entries", path, line, what, limit)
+}
+
+// linePast returns the line on which a text passes a number of keys, items and
+// comments, or 0. It goes by punctuation, since the parser takes hundreds of
+// bytes for each, and cannot be stopped.
+func linePast(limit int, data []byte) int {
 	entries, number, blockIndent := 0, 0, -1
 	for line := range bytes.Lines(data) {
 		number++
@@ -32,16 +57,16 @@ func checkEntries(path string, data []byte) error {
 		if blockIndent = -1; opensBlock(body) {
 			blockIndent = indent
 		}
-		if entries += 1 + inlineEntries(body); entries > maxEntries {
-			return health.Problemf("split the file, and write long texts as | blocks", "%s:%d: the file has more than %d entries", path, number, maxEntries)
+		if entries += 1 + inlineEntries(body); entries > limit {
+			return number
 		}
 	}
-	return nil
+	return 0
 }
 
 func opensBlock(line []byte) bool {
 	line = bytes.TrimRight(line, "+-123456789")
-	return bytes.HasSuffix(line, []byte(" |")) || bytes.HasSuffix(line, []byte(" >"))
+	return (bytes.HasSuffix(line, []byte(" |")) || bytes.HasSuffix(line, []byte(" >"))) && commentStart(string(line)) == len(line)
 }
 
 // inlineEntries counts what a line has beyond its first entry, outside double quotes.
@@ -51,8 +76,8 @@ func inlineEntries(line []byte) (n int) {
 		switch c := line[i]; {
 		case quoted && c == '\\':
 			i++
-		case c == '"':
-			quoted = !quoted
+		case c == '"': // inside a word, it opens nothing
+			quoted = !quoted && (i == 0 || strings.IndexByte(" \t:,[{", line[i-1]) >= 0)
 		case !quoted && (c == ',' || c == '[' || c == '{' || i > 0 && c == '-' && line[i+1] == ' '):
 			n++
 		}

@@ -19,25 +19,16 @@ import (
 // YAML parses text from Read or Clean and returns the root node of each
 // document that is not empty. Aliases stay in the tree, and are safe to follow.
 // Errors start with "path:line:" and never quote the text, which may be secret.
-func YAML(path string, data []byte) ([]*yaml.Node, error) {
-	if err := checkEntries(path, data); err != nil {
-		return nil, err
+func YAML(path string, data []byte) (roots []*yaml.Node, err error) {
+	// All are held at once, so together they get the room of one.
+	if line := linePast(maxDocumentEntries, data); line > 0 {
+		return nil, tooManyEntries(path, line, "file", maxDocumentEntries)
 	}
-	roots, err := parse(data)
-	if err != nil {
-		if mended := unescapeJSON(untabIdleLines(data)); !bytes.Equal(mended, data) {
-			data = mended
-			roots, err = parse(data)
-		}
-	}
-	if err != nil {
-		return nil, explainSyntax(path, data, err)
-	}
-	budget := expansion{path: path}
-	for _, root := range roots {
-		if err := budget.check(root, 1, nil); err != nil {
+	for document, err := range Documents(path, data) {
+		if err != nil {
 			return nil, err
 		}
+		roots = append(roots, document.Root)
 	}
 	return roots, nil
 }
@@ -59,6 +50,10 @@ func parse(data []byte) ([]*yaml.Node, error) {
 		}
 	}
 }
+
+// Mend rewrites what YAML allows and its parsers refuse. It can change the text
+// of a block, so it is only for a document that has been refused.
+func Mend(data []byte) []byte { return unescapeJSON(untabIdleLines(data)) }
 
 // untabIdleLines removes the indentation of blank and comment lines if it has
 // a tab, which YAML allows there and the parser does not.
@@ -110,7 +105,7 @@ func faultyLine(data []byte, err error) (number int, line string) {
 	return bytes.Count(data[:start], []byte("\n")) + 1, string(data[start:endOfLine(at)])
 }
 
-func explainSyntax(path string, data []byte, err error) error {
+func explainSyntax(path string, above int, data []byte, err error) error {
 	number, line := faultyLine(data, err)
 	margin := line[:len(line)-len(strings.TrimLeft(line, " \t-"))]
 
@@ -134,7 +129,7 @@ func explainSyntax(path string, data []byte, err error) error {
 	case strings.Contains(cause, "expected ',' or"):
 		fix = "close the bracket, or put the value in quotes"
 	}
-	return health.Problemf(fix, "%s:%d: invalid YAML: %s", path, number, cause)
+	return health.Problemf(fix, "%s:%d: invalid YAML: %s", path, above+number, cause)
 }
 
 func syntaxCause(err error) string {

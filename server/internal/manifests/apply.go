@@ -46,8 +46,8 @@ func refOf(o manifest.Object) ref {
 }
 
 // rank puts first what others depend on, and last what could refuse them.
-func rank(o manifest.Object) int {
-	switch o.GetKind() {
+func rank(r ref) int {
+	switch r.Kind {
 	case "Namespace", "CustomResourceDefinition":
 		return 0
 	case "ServiceAccount", "ClusterRole", "Role", "PriorityClass", "StorageClass", "RuntimeClass", "IngressClass",
@@ -84,13 +84,17 @@ func (p pass) resource(r ref, versions ...string) (client dynamic.ResourceInterf
 	return p.Dynamic.Resource(mapping.Resource).Namespace(r.Namespace), true, nil
 }
 
-func (p pass) apply(ctx context.Context, file string, o manifest.Object) error {
-	client, namespaced, err := p.resource(refOf(o), o.GroupVersionKind().Version)
+func (p pass) apply(ctx context.Context, file string, from packed) error {
+	o := manifest.Object{Unstructured: &unstructured.Unstructured{}, Place: from.place}
+	if err := o.UnmarshalJSON(from.json); err != nil {
+		return err
+	}
+	client, namespaced, err := p.resource(from.ref, o.GroupVersionKind().Version)
 	if meta.IsNoMatchError(err) {
 		return health.Problemf("add its CustomResourceDefinition, or correct apiVersion and kind", "%s: the cluster has no kind %s in %s", o.Place, o.GetKind(), o.GetAPIVersion())
 	}
 	if err == nil {
-		err = patch(ctx, client, file, o.DeepCopy(), namespaced)
+		err = patch(ctx, client, file, o.Unstructured, namespaced)
 	}
 	if err != nil {
 		return health.Problemf("correct the object; Skerry keeps trying", "%s: %s %s: %w", o.Place, o.GetKind(), o.GetName(), withoutValues(o, err))

@@ -36,13 +36,29 @@ func scan(dir string) (map[string]stamp, error) {
 	return found, err
 }
 
-// read refuses a file that may be only partly there, since what it lacks would be pruned.
-func read(path string) ([]manifest.Object, error) {
+// packed is an object that waits for its turn. As JSON it takes a fraction of the memory.
+type packed struct {
+	ref   ref
+	place string
+	json  []byte
+}
+
+// readText refuses a file that may be only partly there, since what it lacks would be pruned.
+func readText(path string) ([]byte, error) {
 	if beingWritten(path) {
 		return nil, health.Problemf("none is needed once its writer closes it", "%s is still being written", path)
 	}
-	_, objects, err := manifest.Read(path)
-	return objects, err
+	return manifest.ReadText(path)
+}
+
+func pack(path string, text []byte) (objects []packed, err error) {
+	if err := manifest.Each(path, text, func(o manifest.Object) {
+		json, _ := o.MarshalJSON() // it was read from JSON
+		objects = append(objects, packed{refOf(o), o.Place, json})
+	}); err != nil {
+		return nil, err
+	}
+	return objects, nil
 }
 
 // beingWritten asks for a lease, which the kernel refuses while anyone has the file open for writing.

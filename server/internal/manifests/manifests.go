@@ -14,7 +14,6 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/log"
-	"skerry/internal/manifest"
 	"skerry/internal/supervise"
 	"skerry/server/internal/addon"
 )
@@ -46,6 +45,8 @@ type file struct {
 	refs []ref
 	// unreadable is set while it may have others.
 	unreadable bool
+	// invalid is what is wrong with its text, which is not parsed again until it changes.
+	invalid error
 
 	done    bool
 	tries   int
@@ -101,22 +102,22 @@ func (f *Folder) look() error {
 func (f *Folder) sync(ctx context.Context, due []*file) {
 	p := pass{f.API, f.Server, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(f.API.Client.Discovery()))}
 	type job struct {
-		manifest.Object
+		packed
 		from *file
 	}
 	var jobs []job
 	had := map[*file][]ref{}
 	for _, file := range due {
-		var objects []manifest.Object
+		var objects []packed
 		objects, had[file], file.problem = f.begin(ctx, p, file)
 		for _, o := range objects {
 			jobs = append(jobs, job{o, file})
 		}
 	}
-	slices.SortStableFunc(jobs, func(a, b job) int { return rank(a.Object) - rank(b.Object) })
+	slices.SortStableFunc(jobs, func(a, b job) int { return rank(a.ref) - rank(b.ref) })
 	for _, job := range jobs {
 		limited, cancel := context.WithTimeout(ctx, objectTimeout)
-		job.from.problem = cmp.Or(job.from.problem, p.apply(limited, job.from.name, job.Object))
+		job.from.problem = cmp.Or(job.from.problem, p.apply(limited, job.from.name, job.packed))
 		cancel()
 	}
 	wanted := f.wanted(due)
@@ -143,7 +144,7 @@ func (f *Folder) wanted(due []*file) (refs []ref) {
 		if file.tries == 0 && !slices.Contains(due, file) {
 			objects, _ := f.read(file) // its own turn reports the error
 			for _, o := range objects {
-				refs = append(refs, refOf(o))
+				refs = append(refs, o.ref)
 			}
 		}
 	}
@@ -171,17 +172,25 @@ func (f *Folder) handOver(from *file, had []ref) {
 	}
 }
 
-func (f *Folder) read(file *file) ([]manifest.Object, error) {
+func (f *Folder) read(file *file) (objects []packed, err error) {
 	if disabledBy(f.Disabled, file.name) {
 		return nil, nil
 	}
-	objects, err := read(filepath.Join(f.Dir, file.name))
+	if file.invalid != nil {
+		return nil, file.invalid
+	}
+	path := filepath.Join(f.Dir, file.name)
+	text, err := readText(path)
+	if err == nil {
+		objects, err = pack(path, text)
+		file.invalid = err
+	}
 	file.unreadable = err != nil
 	return objects, err
 }
 
 // begin reads a file, and records its objects before they exist, so that a crash forgets none.
-func (f *Folder) begin(ctx context.Context, p pass, file *file) (objects []manifest.Object, had []ref, err error) {
+func (f *Folder) begin(ctx context.Context, p pass, file *file) (objects []packed, had []ref, err error) {
 	if objects, err = f.read(file); err != nil {
 		return nil, nil, err
 	}
@@ -191,8 +200,8 @@ func (f *Folder) begin(ctx context.Context, p pass, file *file) (objects []manif
 	file.refs = nil
 	all := slices.Clone(had)
 	for _, o := range objects {
-		if file.refs = append(file.refs, refOf(o)); !slices.Contains(all, refOf(o)) {
-			all = append(all, refOf(o))
+		if file.refs = append(file.refs, o.ref); !slices.Contains(all, o.ref) {
+			all = append(all, o.ref)
 		}
 	}
 	if len(all) > len(had) {
