@@ -6,7 +6,9 @@ package gossip
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
+	"log"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -114,14 +116,20 @@ func (p *Pool) start(local Local) error {
 	c.SuspicionMult, c.SuspicionMaxTimeoutMult = 2, 3
 	c.UDPBufferSize = 1200
 	c.EnableCompression = false // its tables cost more than small messages save
-	c.Delegate, c.Events, c.LogOutput = p.members, p.members, io.Discard
+	c.Delegate, c.Events, c.Alive, c.Logger = p.members, p.members, p.members, log.New(io.Discard, "", 0)
 	p.members.reset(local)
-	list, err := memberlist.Create(c)
-	if err == nil {
-		p.running.Store(list)
-		p.key = local.Key
+	sockets, err := memberlist.NewNetTransport(&memberlist.NetTransportConfig{BindAddrs: []string{c.BindAddr}, BindPort: Port, Logger: c.Logger})
+	if err != nil {
+		return err
 	}
-	return err
+	c.Transport = limit(sockets)
+	list, err := memberlist.Create(c)
+	if err != nil {
+		return errors.Join(err, c.Transport.Shutdown())
+	}
+	p.running.Store(list)
+	p.key = local.Key
+	return nil
 }
 
 func (p *Pool) stop() {

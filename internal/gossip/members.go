@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"maps"
 	"net"
 	"net/netip"
@@ -38,6 +39,7 @@ type Peer struct {
 const (
 	hintsVersion = 1
 	maxServers   = 8
+	maxPeers     = 2000
 	// forgetAfter keeps deleted nodes from piling up.
 	forgetAfter = 24 * time.Hour
 )
@@ -138,6 +140,16 @@ func (m *members) note(node *memberlist.Node, alive bool) {
 		peer.Since = old.Since
 	}
 	m.peers[node.Name] = peer
+}
+
+// NotifyAlive keeps further nodes out of a full pool.
+func (m *members) NotifyAlive(node *memberlist.Node) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, known := m.peers[node.Name]; !known && len(m.peers) >= maxPeers && !strings.HasPrefix(node.Name, m.self+"@") {
+		return errors.New("the pool is full")
+	}
+	return nil
 }
 
 func (m *members) NotifyJoin(node *memberlist.Node)   { m.note(node, true) }
