@@ -131,9 +131,9 @@ authorization() {
 
 # fetch FILE puts a file of the release in the staging folder.
 fetch() {
-	from=${source%/}/$1 to=$staging/$1 meter=-s
-	case $1 in skerry-*) [ ! -t 2 ] || meter=-# ;; esac
-	set -- -fS "$meter" --retry 3 --connect-timeout 30 --speed-limit 1 --speed-time 120 -o "$to"
+	from=${source%/}/$1 to=$staging/$1 meter=-s limit=1048576
+	case $1 in skerry-*) limit=1073741824 && { [ ! -t 2 ] || meter=-#; } ;; esac
+	set -- -fS "$meter" --max-filesize "$limit" --retry 3 --connect-timeout 30 --speed-limit 1 --speed-time 120 -o "$to"
 	case $source in
 	http://* | https://*)
 		if [ -n "$pin" ]; then

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -123,6 +125,24 @@ func TestScriptUnpacksACompressedBinary(t *testing.T) {
 		t.Skipf("this test needs xz: %v %s", err, out)
 	}
 	if out, err := m.run(Install); err != nil || !strings.Contains(out, "amd64 service install") {
+		t.Errorf("%v:\n%s", err, out)
+	}
+}
+
+func TestScriptRefusesALargeListOfChecksums(t *testing.T) {
+	curl, err := exec.LookPath("curl")
+	if err != nil {
+		t.Skip("this test needs curl")
+	}
+	m := newMachine(t, "x86_64", 64)
+	m.write(t, "path/curl", "#!/bin/sh\nexec "+curl+` "$@"`)
+	server := httptest.NewServer(http.FileServer(http.Dir(m.dir + "/release")))
+	defer server.Close()
+	if out, err := m.run(Install, "INSTALL_SKERRY_URL="+server.URL); err != nil {
+		t.Fatalf("%v:\n%s", err, out)
+	}
+	m.write(t, "release/SHA256SUMS", strings.Repeat("\n", 1<<20+1))
+	if out, err := m.run(Install, "INSTALL_SKERRY_URL="+server.URL); err == nil || !strings.Contains(out, "cannot fetch") {
 		t.Errorf("%v:\n%s", err, out)
 	}
 }

@@ -3,6 +3,7 @@
 package bundle
 
 import (
+	"bytes"
 	"fmt"
 	"path"
 	"slices"
@@ -26,6 +27,8 @@ const (
 	maxIndex     = 16 << 20
 	maxSignature = 512
 	maxBlob      = 1 << 40
+	// maxIndexValues bounds the memory of an index, which is decoded before it is believed.
+	maxIndexValues = 250_000
 	// maxMemberName is what a tar header holds with no extension.
 	maxMemberName = 100
 	// maxNamePart leaves room for the name of a temporary file.
@@ -62,6 +65,8 @@ func (m Member) content() depot.Blob {
 	}
 	return m.Blob
 }
+
+func tooManyValues(index []byte) bool { return bytes.Count(index, []byte(",")) >= maxIndexValues }
 
 // validate refuses what no signature can make safe.
 func (x Index) validate() error {

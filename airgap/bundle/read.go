@@ -93,6 +93,9 @@ func (b *Bundle) readIndex() (err error) {
 	if b.text, err = next(indexName, maxIndex); err != nil {
 		return err
 	}
+	if tooManyValues(b.text) {
+		return health.Problemf("copy it again, or make several bundles", "%s is refused: its index has more than %d values", name, maxIndexValues)
+	}
 	err = json.Unmarshal(b.text, &b.Index)
 	if b.Version > formatVersion {
 		return health.Problemf("upgrade Skerry first, or make the bundle with this release", "%s is of a newer format, %d", name, b.Version)

@@ -131,8 +131,8 @@ func (d *Draft) Write(ctx context.Context, file string, signer *signing.Signer) 
 
 func (d *Draft) write(ctx context.Context, file string, index Index, signer *signing.Signer) error {
 	text, _ := json.MarshalIndent(index, "", " ") // strings and numbers cannot fail
-	if len(text) > maxIndex {
-		return health.Problemf("make several bundles", "the index is larger than %d MiB", maxIndex>>20)
+	if len(text) > maxIndex || tooManyValues(text) {
+		return health.Problemf("make several bundles", "the index has more than %d MiB or %d values", maxIndex>>20, maxIndexValues)
 	}
 	signature, err := signer.Sign(text)
 	if err != nil {

@@ -1,6 +1,7 @@
 package images
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -18,7 +19,11 @@ import (
 	"skerry/internal/health"
 )
 
-const maxIndexSize = 4 << 20
+const (
+	maxIndexSize = 4 << 20
+	// maxIndexValues bounds its memory: three bytes of JSON can make a descriptor.
+	maxIndexValues = 100_000
+)
 
 // imagesIn returns the images of an archive's index that can run here, and
 // what is wrong with the rest.
@@ -76,6 +81,9 @@ func readIndex(ctx context.Context, store content.Provider, desc ocispec.Descrip
 	data, err := content.ReadBlob(ctx, store, desc)
 	if err != nil {
 		return index, err
+	}
+	if bytes.Count(data, []byte(",")) >= maxIndexValues {
+		return index, fmt.Errorf("it has more than %d values", maxIndexValues)
 	}
 	err = json.Unmarshal(data, &index)
 	return index, err

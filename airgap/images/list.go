@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	maxListSize = 1 << 20
+	maxListSize  = 1 << 20
+	maxListNames = 5000
 	// maxBadLines keeps a text that is no list at all from flooding the report.
 	maxBadLines = 3
 )
@@ -48,17 +49,22 @@ func readList(path string) (list, error) {
 func parseList(path, text string) (list, error) {
 	l := list{path: path}
 	var problems []error
-	for i, line := range strings.Split(text, "\n") {
+	number, count := 0, 0
+	for line := range strings.Lines(text) {
+		number++
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue
+		}
+		if count++; count > maxListNames {
+			return list{path: path}, health.Problemf("check that it is the right file, or split it", "%s:%d: the list has more than %d names", path, number, maxListNames)
 		}
 		if name, err := reference.ParseDockerRef(line); err == nil {
 			l.names = append(l.names, name)
 		} else if len(problems) < maxBadLines {
 			// The line is not quoted: it may be a URL with a password.
 			problems = append(problems, health.Problemf("write one name a line, such as example.com/app:1",
-				"%s:%d: not an image name", path, i+1))
+				"%s:%d: not an image name", path, number))
 		}
 	}
 	l.whole = len(problems) == 0

@@ -31,6 +31,7 @@ const (
 	zstdMagic = "\x28\xb5\x2f\xfd"
 
 	maxField  = 32 << 20 // etcd allows 1.5 MiB unless told otherwise
+	maxHeader = 1 << 20
 	maxWindow = 8 << 20
 )
 
@@ -99,12 +100,12 @@ func Read(r io.Reader, yield func(datastore.Record) error) (header Header, err e
 	if err := d.checkVersion(); err != nil {
 		return header, err
 	}
-	if text := d.field(); d.err == nil {
+	if text := d.field(maxHeader); d.err == nil {
 		d.err = json.Unmarshal(text, &header)
 	}
-	for key := d.field(); len(key) > 0; key = d.field() {
+	for key := d.field(maxField); len(key) > 0; key = d.field(maxField) {
 		expires, _ := d.ReadByte()
-		if value := d.field(); d.err == nil {
+		if value := d.field(maxField); d.err == nil {
 			if err := yield(datastore.Record{Key: string(key), Value: value, Expires: expires == 1}); err != nil {
 				return header, err
 			}
@@ -143,10 +144,10 @@ func (d *decoder) ReadByte() (byte, error) {
 	return b[0], d.err
 }
 
-func (d *decoder) field() []byte {
+func (d *decoder) field(limit uint64) []byte {
 	size, err := binary.ReadUvarint(d)
-	if err == nil && size > maxField {
-		err = fmt.Errorf("it has a record of more than %d MiB", maxField>>20)
+	if err == nil && size > limit {
+		err = fmt.Errorf("it has a record of more than %d MiB", limit>>20)
 	}
 	if d.err = err; err != nil {
 		return nil

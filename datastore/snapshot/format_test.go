@@ -96,12 +96,12 @@ func TestAllDamageIsRefused(t *testing.T) {
 
 func TestOtherFilesAreExplained(t *testing.T) {
 	for file, want := range map[string]string{
-		"":                                    "cut short",
-		"SQLite format 3\x00":                 "not a Skerry snapshot",
-		"PK\x03\x04":                          "not a Skerry snapshot",
-		magic + "0\n":                         "not a Skerry snapshot",
-		magic + "2\nanything":                 "version 2, which is newer",
-		magic + "1\n\xff\xff\xff\xff\xff\x7f": "more than 32 MiB",
+		"":                    "cut short",
+		"SQLite format 3\x00": "not a Skerry snapshot",
+		"PK\x03\x04":          "not a Skerry snapshot",
+		magic + "0\n":         "not a Skerry snapshot",
+		magic + "2\nanything": "version 2, which is newer",
+		magic + "1\n\x02{}\xff\xff\xff\xff\xff\x7f": "more than 32 MiB",
 	} {
 		if _, _, err := decode([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", file, err, want)

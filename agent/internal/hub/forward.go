@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"path"
@@ -21,6 +23,9 @@ import (
 // patience is how long a request that the hub could answer waits for a server
 // whose link may have died unnoticed.
 const patience = 5 * time.Second
+
+// maxRequestBytes is what the API server takes.
+const maxRequestBytes = 3 << 20
 
 // exchange is the hub's part in one kind of request. Its functions run under
 // Hub.mu, and any may be nil.
@@ -126,7 +131,10 @@ func (h *Hub) remember(ref Ref, o object) {
 }
 
 func (h *Hub) serveObject(w http.ResponseWriter, r *http.Request, info *request.RequestInfo) {
-	body, err := io.ReadAll(r.Body)
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+	if errors.As(err, new(*http.MaxBytesError)) {
+		replyError(apierrors.NewRequestEntityTooLargeError(fmt.Sprint("limit is ", maxRequestBytes))).write(w)
+	}
 	if err != nil {
 		return
 	}

@@ -20,8 +20,11 @@ import (
 	"skerry/internal/wire"
 )
 
-// maxConnections is two for each of some hundred relayed nodes, and their probes.
-const maxConnections = 512
+const (
+	// maxConnections is two for each of some hundred relayed nodes, and their probes.
+	maxConnections = 512
+	maxHeaderBytes = 16 << 10
+)
 
 // Offer is what this node gives its peers.
 type Offer struct {
@@ -44,7 +47,7 @@ func (p Peers) Serve(ctx context.Context, offer Offer) error {
 	})
 	mux.HandleFunc("GET "+relayRoute, offer.relay)
 	mux.Handle("GET "+supply.Route, supply.Handler(offer.Images, imageUploads))
-	server := &http.Server{Handler: p.whileMember(mux), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 30 * time.Second}
+	server := &http.Server{Handler: p.whileMember(mux), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 30 * time.Second, MaxHeaderBytes: maxHeaderBytes}
 	context.AfterFunc(ctx, func() { server.Close() })
 	go func() {
 		_ = server.Serve(tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{
