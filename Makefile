@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-vm release release-check lint bench notices messages clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-vm fuzz release release-check lint bench notices messages clean
 
 build:
 	@scripts/deps.sh build
@@ -38,6 +38,9 @@ test-links test-control test-robustness test-addons test-airgap test-faults:
 
 test-vm: build
 	@scripts/vm.sh
+
+fuzz:
+	@scripts/fuzz.sh
 
 .PHONY: bin/workload
 bin/workload:
