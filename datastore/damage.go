@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -49,20 +50,42 @@ func (d Dir) CheckEtcd(ctx context.Context) error {
 	return nil
 }
 
+var errEmpty = errors.New("it is empty")
+
+// inspectSQLite opens the database so that nothing is written, not even an
+// index of the WAL. The folder's lock stands in for SQLite's.
+func (d Dir) inspectSQLite() (*sql.DB, error) {
+	file, err := os.Stat(d.SQLiteFile())
+	if err != nil {
+		return nil, err
+	}
+	if file.Size() == 0 { // beside such a file, SQLite deletes the WAL
+		return nil, errEmpty
+	}
+	return sql.Open("sqlite", "file:"+d.sqlitePath()+"?mode=ro&vfs=unix-none&_pragma=locking_mode(exclusive)")
+}
+
+// Check returns ErrDamaged where Run would.
+func (s SQLite) Check(ctx context.Context) error {
+	lock, err := s.Dir.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return s.checkIntact(ctx)
+}
+
 // checkIntact reads the whole database. Kine would serve what lies before a
 // damaged page as if it were all, and controllers would act on that.
 func (s SQLite) checkIntact(ctx context.Context) error {
 	damaged := func(finding any) error { return fmt.Errorf("%w: %s: %v", ErrDamaged, s.Dir.SQLiteFile(), finding) }
-	// Beside an empty file, SQLite deletes the WAL.
-	if file, err := os.Stat(s.Dir.SQLiteFile()); err != nil || file.Size() == 0 {
-		if err == nil && s.Used {
-			return damaged("it is empty")
-		}
+	db, err := s.Dir.inspectSQLite()
+	switch {
+	case errors.Is(err, errEmpty) && s.Used:
+		return damaged(err)
+	case errors.Is(err, errEmpty), errors.Is(err, fs.ErrNotExist):
 		return nil
-	}
-	// This way nothing is written, not even an index of the WAL. The folder's lock stands in for SQLite's.
-	db, err := sql.Open("sqlite", "file:"+s.Dir.sqlitePath()+"?mode=ro&vfs=unix-none&_pragma=locking_mode(exclusive)")
-	if err != nil {
+	case err != nil:
 		return err
 	}
 	defer db.Close()

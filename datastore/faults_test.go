@@ -48,6 +48,11 @@ func TestDamagedSQLiteIsRefusedUntouched(t *testing.T) {
 		} else if !slices.Equal(readFile(t, d.SQLiteFile()), content) || !slices.Equal(readFile(t, d.SQLiteFile()+"-wal"), wal) {
 			t.Errorf("%s: the files have changed", name)
 		}
+		old, err := d.Replace(t.Context(), contentOf(sampleRecords(2, 1, 10), false))
+		noError(t, err)
+		if kept := Dir(old).SQLiteFile(); !slices.Equal(readFile(t, kept), content) || !slices.Equal(readFile(t, kept+"-wal"), wal) {
+			t.Errorf("%s: a restore has changed the files that it keeps", name)
+		}
 	}
 }
 
@@ -81,15 +86,14 @@ func TestSQLiteOutlastsADiskThatTakesNoWrites(t *testing.T) {
 	})
 }
 
-func TestOnlyTheLastOldDatastoresAreKept(t *testing.T) {
+func TestEveryOldDatastoreIsKept(t *testing.T) {
 	d := newDir(t)
-	noError(t, os.MkdirAll(d.join("old-1-mine"), 0o700))
-	want := []string{d.join("old-1-mine")}
-	for i := range keptOld + 3 {
+	var want []string
+	for i := range 6 {
 		content := contentOf(sampleRecords(1, 1, 10), false)
 		content.Now = replaceTime.Add(-time.Duration(i) * time.Hour)
 		old, err := d.Replace(t.Context(), content)
-		if noError(t, err); i >= 3 {
+		if noError(t, err); i > 0 {
 			want = append(want, old)
 		}
 	}

@@ -137,8 +137,9 @@ func fillBolt(db *bbolt.DB, base int64, records Records) error {
 func (d Dir) lastRevision() (revision int64) {
 	defer func() { _ = recover() }() // bbolt panics on some damage
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	if d.HasSQLite() {
-		_ = d.useSQLite(func(db *sql.DB) error { return db.QueryRow("SELECT MAX(id) FROM kine").Scan(&revision) })
+	if db, err := d.inspectSQLite(); err == nil {
+		defer db.Close()
+		_ = db.QueryRow("SELECT MAX(id) FROM kine").Scan(&revision)
 	}
 	db, err := bbolt.Open(d.etcdFile(), 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {

@@ -129,14 +129,8 @@ func (d Dir) rebuild(ctx context.Context, now time.Time, build func(staged Dir) 
 	if err := d.settle(); err != nil || !exists(d.join(old)) {
 		return "", err
 	}
-	for _, stamp := range stamps[:max(0, len(stamps)+1-keptOld)] {
-		_ = os.RemoveAll(d.join(oldFolder(stamp))) // the next replacement tries again
-	}
 	return d.join(old), nil
 }
-
-// keptOld is how many replaced datastores are kept.
-const keptOld = 3
 
 func oldFolder(stamp int64) string { return fmt.Sprintf("old-%d", stamp) }
 
