@@ -125,18 +125,21 @@ func (d Depot) CatalogFile() string { return filepath.Join(string(d), "catalog.j
 // spareFile is a copy of the catalog. With no uplink, what it lists may be hard to bring again.
 func (d Depot) spareFile() string { return filepath.Join(string(d), "catalog.spare.json") }
 
-// Catalog reads the catalog, or its spare if it is damaged.
+// Catalog reads the catalog, or its spare if it is damaged or missing.
 func (d Depot) Catalog() (Catalog, error) {
 	catalog, err := readCatalog(d.CatalogFile())
-	if errors.Is(err, fs.ErrNotExist) {
+	missing := errors.Is(err, fs.ErrNotExist)
+	if !missing && !errors.Is(err, ErrDamaged) {
+		return catalog, err
+	}
+	spare, failure := readCatalog(d.spareFile())
+	switch {
+	case !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, ErrDamaged):
+		return spare, failure
+	case missing:
 		return nil, nil
 	}
-	if errors.Is(err, ErrDamaged) {
-		if spare, failure := readCatalog(d.spareFile()); failure == nil {
-			return spare, nil
-		}
-	}
-	return catalog, err
+	return nil, err
 }
 
 func readCatalog(file string) (Catalog, error) {

@@ -84,3 +84,23 @@ func TestNewerCatalogIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestTheSpareStandsInForAMissingCatalog(t *testing.T) {
+	d, blob := Depot(t.TempDir()), digest.FromString("text")
+	change, err := d.Begin(t.Context())
+	must(t, err)
+	must(t, change.Put(blob, 4, strings.NewReader("text")))
+	must(t, errors.Join(change.Commit(Entry{Kind: Chart, Name: "a", Blobs: []Blob{{blob, 4}}}), change.Close(), os.Remove(d.CatalogFile())))
+	change, err = d.Begin(t.Context())
+	must(t, err)
+	if must(t, errors.Join(change.Commit(), change.Close())); !d.Has(blob) {
+		t.Error("the next change removed the blob")
+	}
+	must(t, os.Remove(d.CatalogFile()))
+	for spare, want := range map[string]error{"damaged": nil, `{"version":2}`: errNewer} {
+		must(t, os.WriteFile(d.spareFile(), []byte(spare), 0o600))
+		if catalog, err := d.Catalog(); len(catalog) > 0 || !errors.Is(err, want) {
+			t.Errorf("with the spare %q, got %v and %v", spare, catalog, err)
+		}
+	}
+}
