@@ -21,7 +21,7 @@ type keptName struct {
 	Node    string `json:"node"`
 	// Host is the host's name at the last start.
 	Host string `json:"host"`
-	// Machine took the name. It is empty on a server, whose Node is copied with its datastore.
+	// Machine last ran under the name. It is empty on a server, whose Node is copied with its datastore.
 	Machine host.Machine `json:"machine,omitzero"`
 }
 
@@ -92,10 +92,6 @@ func KeepName(s *Settings, role Role) error {
 	kept := keptName{Version: keptNameVersion, Node: s.Node.Name, Host: HostName()}
 	if role == RoleAgent {
 		kept.Machine = host.ThisMachine()
-		// A copy is often started once before it is renamed.
-		if old, _ := readKeptName(s.DataDir); old.Node == kept.Node {
-			kept.Machine = cmp.Or(old.Machine, kept.Machine)
-		}
 	}
 	text, err := json.Marshal(kept)
 	if err != nil {

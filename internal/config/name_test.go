@@ -2,8 +2,12 @@ package config
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
+
+	"skerry/internal/host"
+	"skerry/internal/paths"
 )
 
 func TestANodeKeepsItsName(t *testing.T) {
@@ -36,6 +40,15 @@ func TestANodeKeepsItsName(t *testing.T) {
 	if _, _, err := (input{args: "--data-dir d", files: files{kept: `{"version": 2}`}}).load(t); !strings.Contains(fmt.Sprint(err), "newer") {
 		t.Errorf("a newer format gives %v", err)
 	}
+}
+
+func TestANewBoardIsAdopted(t *testing.T) {
+	s := &Settings{DataDir: paths.Data(t.TempDir()), Node: Node{Name: "first"}}
+	must(t, os.WriteFile(keptNameFile(s.DataDir), []byte(`{"version": 1, "node": "first", "machine": {"id": "old", "board": "old"}}`), 0o600))
+	must(t, KeepName(s, RoleAgent))
+	kept, err := readKeptName(s.DataDir)
+	must(t, err)
+	equal(t, kept.Machine, host.ThisMachine())
 }
 
 func TestAHostWithNoName(t *testing.T) {
