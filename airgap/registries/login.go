@@ -32,3 +32,13 @@ func NewLogin(username, password, encoded, identityToken string) (Login, error) 
 	}
 	return Login{Username: username}, nil
 }
+
+// Logins lists those in the file that have a secret.
+func (c *Config) Logins() (logins []Login) {
+	for _, host := range c.hosts {
+		if host.login.Secret != "" {
+			logins = append(logins, host.login)
+		}
+	}
+	return logins
+}

@@ -1,13 +1,16 @@
 package support
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/url"
 	"os"
 	"slices"
 	"strings"
 
+	"skerry/airgap/registries"
 	"skerry/internal/config"
+	"skerry/internal/paths"
 	"skerry/internal/service"
 	"skerry/internal/token"
 )
@@ -87,6 +90,17 @@ func Secrets(s *config.Settings) (secrets []string) {
 		if address, err := url.Parse(whole); err == nil {
 			password, _ := address.User.Password()
 			secrets = append(secrets, password)
+		}
+		// MySQL's user:password@tcp(host:port) is no URL, and escapes nothing.
+		if _, rest, ok := strings.Cut(whole[:max(0, strings.LastIndex(whole, "@"))], "://"); ok {
+			_, password, _ := strings.Cut(rest, ":")
+			secrets = append(secrets, password)
+		}
+	}
+	// A file that does not load has given no registry a login.
+	if mirrors, _, err := registries.Load(cmp.Or(s.Node.Registries, paths.RegistriesFile), false); err == nil {
+		for _, login := range mirrors.Logins() {
+			secrets = append(secrets, login.Secret, login.Username+":"+login.Secret)
 		}
 	}
 	return secrets

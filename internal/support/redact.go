@@ -14,6 +14,11 @@ const (
 	removed = "[removed]"
 	// shortestSecret keeps a password such as "a" from blanking half of every word.
 	shortestSecret = 4
+
+	// Parts of the shapes.
+	passwordName = `(?:password|passwd)`
+	anyName      = `(?:password|passwd|token|secret|[_-]key|signature)`
+	quotedValue  = `"(?:[^"\\\n]|\\.)+"|'[^'\n]+'`
 )
 
 // redactor removes the secrets that it knows, and what looks like one.
@@ -42,9 +47,18 @@ func newRedactor(secrets []string) redactor {
 		`(K10[0-9a-f]{64}::)\S+`,
 		`(\b[a-z0-9]{6}\.)[a-z0-9]{16}\b`,
 		`()\beyJ[\w-]+\.[\w-]+\.[\w-]*`,
-		`(://[^/\s:@]*:)[^\s]+(@)`,
+		`(://)[^/\s:@]*(?::\S*)?(@)`,
 		`(?i)(\b(?:bearer|basic) )[\w.~+/=-]{8,}`,
-		`(?i)((?:password|passwd|token|secret|[_-]key|signature)"?(?:=|":\s*))(?:"(?:[^"\\\n]|\\.)+"|[^\s&"',{\[]+)`,
+		// Commands from pods' specs, as the kubelet and containerd quote them.
+		`(?i)((?:\b(?:cmd|args)|command)[=: ]\[|hook \(\[)(?:.*(\])|.*)`,
+		`(command \\?").*(" timed out)`,
+		// Inside a quoted text, such as a value of klog's.
+		`(?i)(` + anyName + `(?:\\+")?[=:] *\\+")(?:\\\\(?:\\.|[^\\\n])|\\[^"\\\n]|[^"\\\n])+`,
+		`(?i)(` + anyName + `"?(?:=|":\s*))(?:` + quotedValue + `|[^\s&"',{\[\\][^\s&"',{\[]*)`,
+		`(?i)(` + passwordName + `:[ \t]*|--[\w-]*` + passwordName + `[ \t]+)(?:` + quotedValue + `|\S+)`,
+		// Messages use the other names in sentences, so these take only a last word, or a long one.
+		`(?im)(` + anyName + `:[ \t]+)(?:` + quotedValue + `|\S+\r?$)`,
+		`(?i)(--[\w-]*` + anyName + `[ \t]+)(?:` + quotedValue + `|[^\s-]\S{7,})`,
 	} {
 		r.shapes = append(r.shapes, regexp.MustCompile(shape))
 	}
