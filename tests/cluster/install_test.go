@@ -49,11 +49,7 @@ func publishRelease(t *testing.T, h *harness.Host, folder, binary string) {
 	key := base64.StdEncoding.EncodeToString(signer.Public().DER())
 	h.WriteFile(t, folder+"/install.sh", strings.Replace(string(script), "RELEASE_KEY=''", "RELEASE_KEY='"+key+"'", 1), 0o644)
 	h.Run(t, "ln", "-s", binary, folder+"/"+release.FileName(release.Here()))
-	sums := h.Run(t, "sh", "-c", `cd "$0" && sha256sum *`, folder)
-	signature, err := signer.Sign([]byte(sums))
-	harness.Must(t, err)
-	h.WriteFile(t, folder+"/"+release.SumsFile, sums, 0o644)
-	h.WriteFile(t, folder+"/"+release.SignatureFile, string(signature), 0o644)
+	h.SignRelease(t, folder, signer)
 }
 
 // pipeInstaller runs `curl … | sh`, and returns all that it printed.

@@ -2,8 +2,6 @@ package harness
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -56,13 +54,19 @@ func (h *Host) InstallBinary(t testing.TB) {
 // AddRelease puts a signed release in a folder of the host.
 func (h *Host) AddRelease(t testing.TB, dir string, b Build, signer *signing.Signer) {
 	t.Helper()
-	name := release.FileName(release.Here())
-	sums := fmt.Sprintf("%x  %s\n", sha256.Sum256(b.Data), name)
+	h.Run(t, "mkdir", "-p", dir)
+	Must(t, os.WriteFile(h.Path(filepath.Join(dir, release.FileName(release.Here()))), b.Data, 0o644))
+	h.SignRelease(t, dir, signer)
+}
+
+// SignRelease makes a release of the files in a folder of the host.
+func (h *Host) SignRelease(t testing.TB, dir string, signer *signing.Signer) {
+	t.Helper()
+	sums := h.Run(t, "sh", "-ec", `cd "$0"; rm -f "$@"; sha256sum *`, dir, release.SumsFile, release.SignatureFile)
 	signature, err := signer.Sign([]byte(sums))
 	Must(t, err)
 	h.WriteFile(t, filepath.Join(dir, release.SumsFile), sums, 0o644)
 	h.WriteFile(t, filepath.Join(dir, release.SignatureFile), string(signature), 0o644)
-	Must(t, os.WriteFile(h.Path(filepath.Join(dir, name)), b.Data, 0o644))
 }
 
 // TrustNewKey makes a key, and has the host trust it.
