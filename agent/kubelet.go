@@ -115,7 +115,6 @@ func (n *node) kubeletConfig() map[string]any {
 		"volumePluginDir":          paths.FlexVolumes,
 		"staticPodPath":            n.staticPods(),
 
-		"seccompDefault": true,
 		// Half of the kernel's default pid_max, so that one pod cannot use up the node's.
 		"podPidsLimit": 16384,
 

@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skerry/internal/paths"
@@ -130,15 +129,10 @@ func checkBenchmark(t *testing.T, c *harness.Cluster, agent *harness.Host) {
 			{"4.2.9", "tlsCertFile", set}, {"4.2.9", "tlsPrivateKeyFile", set},
 			{"4.2.12", "tlsCipherSuites", ciphers},
 			{"4.2.13", "podPidsLimit", "16384"},
-			{"4.2.14", "seccompDefault", "true"},
 		})
-		expectInPod(t, c, node.Name, "Seccomp:\t2", "cat", "/proc/1/status")
+		expectInPod(t, c, node.Name, "Seccomp:\t0", "cat", "/proc/1/status") // as upstream: 4.2.14 breaks workloads
 		expectText(t, node.Run(t, "sh", "-c", "find /sys/fs/cgroup -path '*kubepods*pod*' -name pids.max -exec cat {} +"), "16384")
 	}
-	unconfined := harness.PodOn(c.Name, "unconfined", "serve")
-	unconfined.Spec.SecurityContext = &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeUnconfined}}
-	c.RunPod(t, unconfined)
-	expectInPod(t, c, "unconfined", "Seccomp:\t0", "cat", "/proc/1/status")
 
 	expectText(t, c.Kubectl(t, "get", "--raw=/metrics"), `name="EventRateLimit"`)
 	checkCipherSuites(t, c)
