@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,7 +27,11 @@ import (
 // pods even if the address or interface in its settings is missing.
 func NodeIPs(s *config.Settings, current []netip.Addr) ([]netip.Addr, error) {
 	dualStack := len(s.Cluster.PodCIDRs) > 1
-	ips, err := netplugin.NodeIPs(s.Node, dualStack, netplugin.Past{IPs: current, Link: firstUplink(current == nil && !supervise.Restarted())})
+	past := netplugin.Past{IPs: current, Link: firstUplink(current == nil && !supervise.Restarted())}
+	if supervise.Restarted() {
+		past.IPs = slices.Concat(current, keptIPs())
+	}
+	ips, err := netplugin.NodeIPs(s.Node, dualStack, past)
 	if _, ranBefore := Joined(s.DataDir); err != nil && ranBefore {
 		return netplugin.FallbackIPs(dualStack), nil // FollowAddress tells why
 	}
@@ -46,23 +49,32 @@ func firstUplink(anew bool) string {
 	return link
 }
 
+// keptIPsFile has the addresses that a restart in place is to take, whatever a flapping cable does meanwhile.
+const keptIPsFile = paths.Run + "/addresses"
+
+func keepIPs(ips []netip.Addr) {
+	text, _ := json.Marshal(ips)                   // addresses cannot fail
+	_ = atomicfile.Write(keptIPsFile, text, 0o600) // then a restart chooses afresh
+}
+
+func keptIPs() (ips []netip.Addr) {
+	text, _ := os.ReadFile(keptIPsFile)
+	_ = json.Unmarshal(text, &ips) // then there are none
+	return ips
+}
+
 // FollowAddress asks for a fresh start once the host has another address.
 // Certificates and components all take theirs as they start.
 func FollowAddress(o Options) supervise.Component {
 	return supervise.Component{Name: "address", Run: func(ctx context.Context, report func(error)) error {
 		report(nil)
-		var candidate []netip.Addr
-		past := netplugin.Past{IPs: o.NodeIPs, Link: firstUplink(false)}
-		for supervise.Sleep(ctx, 3*time.Second) {
-			ips, err := netplugin.NodeIPs(o.Node, len(o.NodeIPs) > 1, past)
-			report(health.Warning(err))
-			switch {
-			case err != nil, slices.Equal(ips, o.NodeIPs):
-				candidate = nil
-			case slices.Equal(ips, candidate): // seen twice, so it is no blip
+		keepIPs(o.NodeIPs)
+		watch := netplugin.UplinkWatch{Node: o.Node, Past: netplugin.Past{IPs: o.NodeIPs, Link: firstUplink(false)}}
+		for supervise.Sleep(ctx, netplugin.LookInterval) {
+			ips, err := watch.Look()
+			if report(health.Warning(err)); ips != nil {
+				keepIPs(ips)
 				return supervise.Restart(fmt.Errorf("it changed from %s to %s", upstream.Join(o.NodeIPs), upstream.Join(ips)))
-			default:
-				candidate = ips
 			}
 		}
 		return nil

@@ -52,6 +52,8 @@ type Past struct {
 	IPs []netip.Addr
 	// Link is the uplink that it started with, and returns to after a failure.
 	Link string
+	// failBack gives up an address that works, for one on Link.
+	failBack bool
 }
 
 const noDefaultRoute = 1 << 40
@@ -97,13 +99,17 @@ func bestAddress(addresses []address, link string, family func(netip.Addr) bool,
 		return address{}, false
 	}
 	// A cable that is out is a reason to move only if there is another way out.
-	if slices.ContainsFunc(usable, func(a address) bool { return !a.unplugged && a.rank != noDefaultRoute }) {
+	leadsOut := func(a address) bool { return !a.unplugged && a.rank != noDefaultRoute }
+	wayOut := slices.ContainsFunc(usable, leadsOut)
+	if wayOut {
 		usable = slices.DeleteFunc(usable, func(a address) bool { return a.unplugged })
 	}
-	if slices.ContainsFunc(usable, func(a address) bool { return a.link == past.Link && !a.unplugged }) {
+	inUse := func(a address) bool { return slices.Contains(past.IPs, a.ip) }
+	firstWorks := slices.ContainsFunc(usable, func(a address) bool { return a.link == past.Link && !a.unplugged && leadsOut(a) == wayOut })
+	if firstWorks && (past.failBack || !slices.ContainsFunc(usable, inUse)) {
 		usable = slices.DeleteFunc(usable, func(a address) bool { return a.link != past.Link })
 	}
-	if i := slices.IndexFunc(usable, func(a address) bool { return slices.Contains(past.IPs, a.ip) }); i >= 0 {
+	if i := slices.IndexFunc(usable, inUse); i >= 0 {
 		return usable[i], true
 	}
 	return slices.MinFunc(usable, byRank), true

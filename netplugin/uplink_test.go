@@ -40,7 +40,7 @@ func TestChooseIPs(t *testing.T) {
 		"the lowest metric":    {host: []address{docker, isolated, wifi, wired, v6}, want: "[192.168.1.2]"},
 		"a working one stays":  {host: []address{wifi, wired}, current: ips("192.168.2.2"), want: "[192.168.2.2]"},
 		"the cable is pulled":  {host: []address{wifi, unplugged}, current: ips("192.168.1.2"), first: "eth0", want: "[192.168.2.2]"},
-		"the cable is back":    {host: []address{wifi, wired}, current: ips("192.168.2.2"), first: "eth0", want: "[192.168.1.2]"},
+		"the cable is back":    {host: []address{wifi, wired}, current: ips("192.168.2.2"), first: "eth0", want: "[192.168.2.2]"},
 		"no other way out":     {host: []address{isolated, unplugged}, want: "[192.168.1.2]"},
 		"a restart stays too":  {host: []address{wifi, wired}, first: "wlan0", want: "[192.168.2.2]"},
 		"the fallback goes":    {host: []address{{ip: ips(fallbackIPv4)[0], link: hostLink, rank: noDefaultRoute}, wifi}, current: ips(fallbackIPv4), want: "[192.168.2.2]"},
@@ -60,4 +60,32 @@ func TestChooseIPs(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestFailingBackWaitsForASteadyLink(t *testing.T) {
+	wired := address{ip: ips("192.168.1.2")[0], link: "eth0", rank: 100}
+	wifi := address{ip: ips("192.168.2.2")[0], link: "wlan0", rank: 600}
+	unplugged, noGateway := wired, wired
+	unplugged.unplugged, noGateway.rank = true, noDefaultRoute
+	w := UplinkWatch{Past: Past{IPs: []netip.Addr{wired.ip}, Link: "eth0"}}
+	// expect looks so many times, of which only the last may move.
+	expect := func(first address, looks int, want ...netip.Addr) {
+		t.Helper()
+		for left := looks - 1; left >= 0; left-- {
+			got, err := w.judge([]address{first, wifi})
+			if err != nil || left > 0 && got != nil || left == 0 && !slices.Equal(got, want) {
+				t.Fatalf("with %d looks left, got %v and %v", left, got, err)
+			}
+		}
+	}
+	expect(unplugged, 1)
+	expect(wired, 100)
+	expect(unplugged, 2, wifi.ip)
+	w = UplinkWatch{Past: Past{IPs: []netip.Addr{wifi.ip}, Link: "eth0"}}
+	for range 3 {
+		expect(wired, 19)
+		expect(unplugged, 1)
+	}
+	expect(noGateway, 100)
+	expect(wired, 20, wired.ip)
 }

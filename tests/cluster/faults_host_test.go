@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -115,6 +116,12 @@ func (n *twoNodes) checkSecondUplink(t *testing.T) {
 		ip link set eth1 up; ip address add "$0/24" dev eth1 metric 600; ip route add default via 192.0.2.1 dev eth1 metric 600`, second)
 	for _, cable := range []struct{ state, ip string }{{"down", second}, {"up", first}} {
 		onSwitch(t, edge, `ip link set "$0" `+cable.state)
+		if cable.ip == first { // it may not stay in
+			time.Sleep(30 * time.Second)
+			if log := n.edge.Process.Log(t); strings.Contains(log, "to "+first) {
+				t.Errorf("the node went back at once:\n%s", log)
+			}
+		}
 		edge.IP = cable.ip
 		waitForNodeAddress(t, n.Cluster, "edge", edge.IP)
 		n.expectWholeNetwork(t)
