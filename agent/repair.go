@@ -33,7 +33,7 @@ func (r *runtime) repairStore(ctx context.Context) error {
 	root := r.DataDir.Containerd()
 	begun, kept := filepath.Join(root, "clearing"), filepath.Join(root, "damaged.db")
 	if _, err := os.Stat(begun); err != nil {
-		damaged, err := damagedDatabase(ctx, root)
+		damaged, err := damagedDatabase(ctx, root, r.Node.Snapshotter)
 		if err != nil {
 			log.Warnf("Cannot tell whether containerd's store is intact: %v", err)
 		}
@@ -57,19 +57,24 @@ func (r *runtime) repairStore(ctx context.Context) error {
 	return errors.Join(atomicfile.SyncDir(root), os.Remove(begun), atomicfile.SyncDir(root))
 }
 
-func damagedDatabase(ctx context.Context, root string) (string, error) {
+// damagedDatabase returns one without which the store is of no use.
+func damagedDatabase(ctx context.Context, root, snapshotter string) (string, error) {
 	const meta = "io.containerd.metadata.v1.bolt/meta.db"
-	for _, layers := range glob(root, "io.containerd.snapshotter.v1.*/snapshots") {
-		if len(glob(layers, "*")) == 0 {
-			continue
+	dir := filepath.Join(root, "io.containerd.snapshotter.v1."+snapshotter)
+	if len(glob(dir, "snapshots/*")) == 0 {
+		// An index of no layers is no loss, but the snapshotter could not open it.
+		if index, _ := boltcheck.Damaged(ctx, glob(dir, "metadata.db")...); index != "" {
+			_ = os.Remove(index) // or else containerd tells of it
 		}
-		for _, index := range []string{filepath.Join(root, meta), filepath.Join(filepath.Dir(layers), "metadata.db")} {
-			if _, err := os.Stat(index); errors.Is(err, fs.ErrNotExist) {
-				return index, nil
-			}
+		return boltcheck.Damaged(ctx, glob(root, meta)...)
+	}
+	indexes := []string{filepath.Join(root, meta), filepath.Join(dir, "metadata.db")}
+	for _, index := range indexes {
+		if _, err := os.Stat(index); errors.Is(err, fs.ErrNotExist) {
+			return index, nil
 		}
 	}
-	return boltcheck.Damaged(ctx, slices.Concat(glob(root, meta), glob(root, "io.containerd.snapshotter.v1.*/metadata.db"))...)
+	return boltcheck.Damaged(ctx, indexes...)
 }
 
 // glob takes dir literally.

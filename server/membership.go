@@ -197,9 +197,6 @@ func (c *control) datastore(setState func(down error)) supervise.Component {
 	return supervise.Component{
 		Name: "datastore", Routes: func(mux *http.ServeMux) { mux.Handle("GET "+admin.DatastoreRoute, describe) },
 		Run: func(ctx context.Context, report func(error)) error {
-			if err := c.migrate(ctx); err != nil {
-				return err
-			}
 			return c.runStore(ctx, func(err error) {
 				if health.IsWarning(err) {
 					setState(nil)

@@ -42,6 +42,10 @@ func (o Options) newStore() datastore.Store {
 	case o.raft():
 		return o.newEtcd()
 	}
+	return o.newSQLite()
+}
+
+func (o Options) newSQLite() datastore.SQLite {
 	ring, _ := o.ringFile().Read()
 	return datastore.SQLite{Dir: o.db(), Socket: paths.DatastoreSocket, Used: ring != nil && ring.Edition != ""}
 }
@@ -49,7 +53,10 @@ func (o Options) newStore() datastore.Store {
 // runStore waits for a person if the datastore is damaged. Starting again
 // cannot help, and the node goes on running its pods from its cache.
 func (c *control) runStore(ctx context.Context, report func(error)) error {
-	err := c.db().CheckEtcd(ctx)
+	err := c.migrate(ctx)
+	if err == nil {
+		err = c.db().CheckEtcd(ctx)
+	}
 	if err == nil {
 		err = c.store.Run(ctx, report)
 	}
@@ -61,7 +68,7 @@ func (c *control) runStore(ctx context.Context, report func(error)) error {
 		newest = all[len(all)-1].Location
 	}
 	fix := "stop Skerry, and run `skerry snapshot restore " + newest + "`"
-	if c.etcd != nil {
+	if c.db().HasEtcd() {
 		fix = "if other servers have a quorum, move " + c.db().EtcdFolder() + " away and start this one with --server; otherwise " + fix
 	}
 	report(health.Problemf(fix, "%w", err))
@@ -114,6 +121,9 @@ func (o Options) checkDatastore(ctx context.Context) error {
 // migrate moves a SQLite datastore into etcd, if the settings ask for that.
 func (o Options) migrate(ctx context.Context) error {
 	if err := o.db().Settle(ctx); err != nil || !o.raft() || !o.db().HasSQLite() || o.db().HasEtcd() {
+		return err
+	}
+	if err := o.newSQLite().Check(ctx); err != nil {
 		return err
 	}
 	log.Infof("Migrating the datastore from SQLite to etcd")

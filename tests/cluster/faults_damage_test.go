@@ -68,7 +68,11 @@ func TestFaultsDamagedFiles(t *testing.T) {
 	harness.Slow(t, "faults")
 	t.Parallel()
 	h := harness.NewHost(t)
+	h.WriteFile(t, containerdSnapshots, "damaged, but with no layers", 0o600)
 	c := harness.StartCluster(t, h)
+	if log := c.Server.Log(t); strings.Contains(log, "set aside") {
+		t.Errorf("the store was cleared:\n%s", log)
+	}
 	url := runBehindService(t, c, harness.Pod("web", "serve"))
 	run := h.Call(t, url)
 
@@ -95,6 +99,9 @@ func TestFaultsDamagedFiles(t *testing.T) {
 		}
 		h.Start(t, used+"/program", "1000")
 		c.Server.Stop(t)
+		const otherSnapshotter = dataDir + "/agent/containerd/io.containerd.snapshotter.v1.native"
+		h.WriteFile(t, otherSnapshotter+"/snapshots/1/file", "", 0o600)
+		h.WriteFile(t, otherSnapshotter+"/metadata.db", "", 0o600)
 		c = harness.StartCluster(t, h)
 		expectSameRun(t, run, h.Call(t, url))
 		harness.Eventually(t, "the unused payload to go", func() error {
@@ -193,9 +200,26 @@ func TestFaultsDamagedFiles(t *testing.T) {
 		checkDamagedPage(t, sqliteFile, func(content string) int { return strings.LastIndex(content, "/registry/clusterroles/admin") / pageSize })
 	})
 
-	step(t, "so is one of etcd", func(t *testing.T) {
-		const file = dataDir + "/server/db/etcd/member/snap/db"
+	step(t, "damaged SQLite is not migrated", func(t *testing.T) {
 		c.Server.Stop(t)
+		whole := h.ReadFile(t, sqliteFile)
+		for _, content := range []string{"", "This is not a database."} {
+			h.WriteFile(t, sqliteFile, content, 0o600)
+			before := fingerprint(t, h, filepath.Dir(sqliteFile))
+			server := h.Start(t, "skerry", "server", "--cluster-init")
+			if problem := waitForProblem(t, h, "the datastore is damaged", sqliteFile); !strings.HasPrefix(problem.Fix, "stop Skerry, and run `skerry snapshot restore /") {
+				t.Errorf("the fix is %q", problem.Fix)
+			}
+			server.Stop(t)
+			if after := fingerprint(t, h, filepath.Dir(sqliteFile)); !slices.Equal(before, after) {
+				t.Errorf("the files were %q, and are %q", before, after)
+			}
+		}
+		h.WriteFile(t, sqliteFile, whole, 0o600)
+	})
+
+	step(t, "a damaged page of etcd is kept too", func(t *testing.T) {
+		const file = dataDir + "/server/db/etcd/member/snap/db"
 		c = harness.StartCluster(t, h, "--cluster-init")
 		checkDamagedPage(t, file, func(string) (root int) {
 			db, err := bbolt.Open(h.Path(file), 0, &bbolt.Options{ReadOnly: true})
