@@ -82,6 +82,7 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 	components = append(components, FollowAddress(o))
 	components = append(append(components, n.connectionComponents()...), kubelet, n.network())
 	components = append(components, supervise.Component{Name: "node settings", After: []string{"cache"}, Run: n.publishSettings})
+	components = append(components, supervise.Component{Name: "eviction", Quiet: true, After: []string{"containerd"}, Run: n.guardDisk})
 	if !o.Cluster.DisableKubeProxy {
 		proxy, err := n.kubeProxy()
 		if err != nil {

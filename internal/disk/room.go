@@ -15,13 +15,24 @@ import (
 // sparePercent is the share of a disk that is left to pods and the datastore.
 const sparePercent = 5
 
+// Stat describes the file system that a folder is on, or would be made on.
+func Stat(dir string) (stat unix.Statfs_t, err error) {
+	err = unix.Statfs(dir+"/", &stat) // the slash refuses a plain file
+	if parent := filepath.Dir(dir); parent != dir && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
+		return Stat(parent)
+	}
+	return stat, err
+}
+
+// Full reports whether the disk that dir is on takes no more, and its size.
+func Full(dir string) (size int64, full bool) {
+	stat, err := Stat(dir)
+	return int64(stat.Blocks * uint64(stat.Bsize)), err == nil && stat.Blocks > 0 && stat.Bavail*uint64(stat.Bsize) < fullBytes
+}
+
 // NeedRoom refuses to fill the disk that dir is on, or would be made on.
 func NeedRoom(dir string, bytes int64) error {
-	var stat unix.Statfs_t
-	err := unix.Statfs(dir, &stat)
-	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
-		return NeedRoom(parent, bytes)
-	}
+	stat, err := Stat(dir)
 	if err != nil || bytes == 0 || stat.Blocks == 0 { // some file systems give no size
 		return err
 	}

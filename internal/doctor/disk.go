@@ -1,14 +1,12 @@
 package doctor
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"skerry/internal/config"
+	"skerry/internal/disk"
 )
 
 const (
@@ -36,11 +34,7 @@ func checkDisk(s *config.Settings) []Check {
 
 // volumeOf describes the file system that a folder is on, or would be made on.
 func volumeOf(dir string) (volume, error) {
-	var stat unix.Statfs_t
-	err := unix.Statfs(dir+"/", &stat) // the slash refuses a plain file
-	if parent := filepath.Dir(dir); parent != dir && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
-		return volumeOf(parent)
-	}
+	stat, err := disk.Stat(dir)
 	if err != nil {
 		return volume{}, fmt.Errorf("cannot keep data in %s: %w", dir, err)
 	}

@@ -51,6 +51,9 @@ func (d Data) Payload() string { return d.Join("payload") }
 // Depot holds what bundles and upgrades brought.
 func (d Data) Depot() string { return d.Join("depot") }
 
+// Reserve holds disk space back.
+func (d Data) Reserve() string { return d.Join("reserve") }
+
 // Server holds the control role's own state.
 func (d Data) Server() string { return d.Join("server") }
 

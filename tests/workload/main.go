@@ -24,6 +24,7 @@ var commands = map[string]command{
 	"lookup":   {1, "NAME: print a name's addresses", lookup},
 	"cat":      {1, "FILE: print a file", cat},
 	"write":    {2, "FILE TEXT: write a file", write},
+	"fill":     {1, "FILE: take all the space that the disk has or gets, until killed", fill},
 	"mkdir":    {1, "DIR: make a folder", func(args []string) error { return os.Mkdir(args[0], 0o755) }},
 	"env":      {1, "NAME: print a variable", env},
 	"echo":     {0, ": copy standard input to standard output", echo},

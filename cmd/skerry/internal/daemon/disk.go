@@ -15,7 +15,7 @@ import (
 // maxLogBytes is the size at which the file of --log starts again.
 const maxLogBytes = 10 << 20
 
-func reserve(dir paths.Data) disk.Reserve { return disk.Reserve(dir.Join("reserve")) }
+func reserve(dir paths.Data) disk.Reserve { return disk.Reserve(dir.Reserve()) }
 
 // watchDisk tells of the faults that only make other components fail later.
 func watchDisk(dir paths.Data) supervise.Component {
