@@ -66,23 +66,36 @@ func linePast(limit int, data []byte) int {
 
 func opensBlock(line []byte) bool {
 	line = bytes.TrimRight(line, "+-123456789")
-	return (bytes.HasSuffix(line, []byte(" |")) || bytes.HasSuffix(line, []byte(" >"))) && commentStart(string(line)) == len(line)
+	comment := bytes.HasPrefix(line, []byte("#")) || bytes.Contains(line, []byte(" #")) || bytes.Contains(line, []byte("\t#"))
+	return !comment && (bytes.HasSuffix(line, []byte(" |")) || bytes.HasSuffix(line, []byte(" >")))
 }
 
 // inlineEntries counts what a line has beyond its first entry, outside double quotes.
 func inlineEntries(line []byte) (n int) {
-	quoted := false
+	quoted, unsure := false, false
 	for i := 0; i < len(line)-1; i++ {
 		switch c := line[i]; {
 		case quoted && c == '\\':
 			i++
-		case c == '"': // inside a word, it opens nothing
-			quoted = !quoted && (i == 0 || strings.IndexByte(" \t:,[{", line[i-1]) >= 0)
+		case c == '"':
+			quoted = !quoted && !unsure && startsValue(line[:i])
+		case !quoted && c == '\'': // a double quote after it may be text
+			unsure = true
 		case !quoted && (c == ',' || c == '[' || c == '{' || i > 0 && c == '-' && line[i+1] == ' '):
 			n++
 		}
 	}
 	return n
+}
+
+// startsValue reports whether a quote after this text opens a value, and is no part of a plain one.
+func startsValue(before []byte) bool {
+	text := bytes.TrimRight(before, " \t")
+	if len(bytes.TrimRight(text, "- ")) == 0 {
+		return true
+	}
+	last := text[len(text)-1]
+	return strings.IndexByte(",[{", last) >= 0 || last == ':' && (len(text) < len(before) || bytes.HasSuffix(text, []byte(`":`)))
 }
 
 // expansion is what a file's aliases have added so far.

@@ -22,6 +22,9 @@ func TestWhatIsPastALimitIsRefusedInLittleMemory(t *testing.T) {
 		"dashes":          {fill("- "), "entries"},
 		"after a block":   {"- a: |\n    text\n  b: [" + fill("a,") + "]", "f:3: the file has more"},
 		"after a comment": {"a: # |\n" + fill("  - a\n"), "entries"},
+		"a late comment":  {"'a': # |\n" + fill("  - a\n"), "entries"},
+		"a quoted quote":  {`['"',',"',` + fill("a,") + "]", "entries"},
+		"a plain quote":   {`[a "b,` + fill("a,") + "]", "entries"},
 		"after an inch":   {`5": [` + fill("a,") + "]", "entries"},
 		"aliases of text": {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "f:2: with its aliases"},
 	} {
