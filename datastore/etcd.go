@@ -103,7 +103,7 @@ func (e *Etcd) config() (*embed.Config, error) {
 	c.Name, c.ClientTLSInfo, c.PeerTLSInfo = e.Name, e.tls(), e.tls()
 	c.ListenPeerUrls, c.AdvertisePeerUrls = []url.URL{https(e.Bind, wire.EtcdPeerPort)}, []url.URL{https(e.Address, wire.EtcdPeerPort)}
 	c.ListenClientUrls, c.AdvertiseClientUrls = append(c.ListenClientUrls, https(e.Bind, wire.EtcdClientPort)), []url.URL{https(e.Address, wire.EtcdClientPort)}
-	c.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainUnaryInterceptor(e.refuseWhenStopped)}
+	c.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.ChainUnaryInterceptor(e.refuseWhenStopped, e.guardDisk)}
 	c.InitialCluster, c.InitialClusterToken = c.InitialClusterFromName(e.Name), rand.Text()
 	if err := c.Validate(); err != nil {
 		return nil, supervise.BadSettings(health.Problemf("correct --etcd-arg", "%w", err))
@@ -130,6 +130,9 @@ func (e *Etcd) Run(ctx context.Context, report func(error)) error {
 	defer lock.Close()
 	config, err := e.config()
 	if err != nil {
+		return err
+	}
+	if err := e.awaitDisk(ctx, report); err != nil {
 		return err
 	}
 	if !e.Dir.HasEtcd() && e.Join != nil {

@@ -1,6 +1,7 @@
 package datastore
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -122,12 +123,18 @@ func TestFaultsSQLiteShrinksAfterUpdates(t *testing.T) {
 		visitDir(t, d, func(c *Client) error {
 			var revisions [10]int64
 			var last, largestWAL int64
+			began := time.Now()
 			for i := range updates {
 				reply, err := c.etcd.OptimisticPut(t.Context(), fmt.Sprint("/registry/things/", i%10), make([]byte, size), revisions[i%10], kubernetes.PutOptions{GetOnFailure: i >= 10})
 				if noError(t, err); !reply.Succeeded {
 					t.Fatalf("update %d conflicts", i)
 				}
 				last, revisions[i%10], largestWAL = reply.Revision, reply.Revision, max(largestWAL, stat("-wal").Size())
+				if (i+1)%10_000 == 0 { // each waits for the disk, so this takes minutes
+					var used syscall.Rusage
+					noError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &used))
+					t.Logf("%d updates in %s, with %s of CPU", i+1, time.Since(began).Round(time.Second), time.Duration(used.Utime.Nano()+used.Stime.Nano()).Round(time.Second/10))
+				}
 			}
 			before := stat("").Size()
 			_, err := c.etcd.Compact(t.Context(), last)
@@ -147,5 +154,20 @@ func TestFaultsSQLiteShrinksAfterUpdates(t *testing.T) {
 			}
 			return nil
 		})
+	}
+}
+
+func TestWritesThatAreGivenUpLeaveTheQueue(t *testing.T) {
+	stalled := oneWriter{turn: newTurn()}
+	noError(t, stalled.turn.await(t.Context()))
+	ctx, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	_, created := stalled.Create(ctx, "/a", nil, 0)
+	_, _, _, updated := stalled.Update(ctx, "/a", nil, 1, 0)
+	_, _, _, deleted := stalled.Delete(ctx, "/a", 1)
+	for _, err := range []error{created, updated, deleted} {
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
 	}
 }

@@ -52,7 +52,7 @@ func (s SQLite) Run(ctx context.Context, report func(error)) error {
 			return nil, health.Problemf("check that its disk is writable and has space; if the file is damaged, stop Skerry and run `skerry snapshot restore FILE`",
 				"cannot open %s: %w", s.Dir.SQLiteFile(), err)
 		}
-		return &oneWriter{Backend: backend}, nil
+		return oneWriter{backend, newTurn()}, nil
 	}, func() { report(nil) })
 }
 
@@ -91,7 +91,7 @@ func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup, report func(error)
 		<-ctx.Done()
 		_ = anchor.Close()
 	})
-	guarded := &guardedWrites{Generic: dialect, file: s.Dir.SQLiteFile(), report: report, turn: make(chan struct{}, 1)}
+	guarded := &guardedWrites{Generic: dialect, file: s.Dir.SQLiteFile(), report: report, turn: newTurn()}
 	backend := logstructured.New(sqllog.New(guarded, wg, config))
 	if err := backend.Start(ctx); err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
+	"skerry/internal/disk"
 	"skerry/internal/health"
 	"skerry/internal/log"
 	"skerry/internal/supervise"
@@ -36,7 +37,9 @@ type upkeep struct {
 	server *etcdserver.EtcdServer
 
 	// fullAt is the revision at which making space last failed.
-	fullAt       int64
+	fullAt int64
+	// headroomAt is the size of the database beyond which there is headroom.
+	headroomAt   int64
 	learnersSeen map[types.ID]time.Time
 }
 
@@ -49,7 +52,12 @@ func (e *Etcd) keepUp(ctx context.Context, server *etcdserver.EtcdServer, report
 	u := &upkeep{Etcd: e, server: server, learnersSeen: map[types.ID]time.Time{}}
 	lasting := health.WarnIfLasting(report)
 	for {
-		lasting(errors.Join(u.followAddress(ctx), u.answerAlarms(ctx), u.defragment(ctx), u.dropLearners(ctx)))
+		if err := u.checkDisk(); err != nil { // each of the chores would write
+			report(err)
+		} else {
+			lasting(errors.Join(u.followAddress(ctx), u.answerAlarms(ctx), u.defragment(ctx), u.dropLearners(ctx)))
+			u.keepHeadroom()
+		}
 		if !supervise.Sleep(ctx, upkeepEvery) {
 			return
 		}
@@ -103,7 +111,7 @@ func (u *upkeep) makeSpace(ctx context.Context) error {
 		backend := u.server.Backend()
 		backend.ForceCommit()
 		if backend.ForceCommit(); err == nil && backend.SizeInUse() < quota/10*9 {
-			err = u.server.Defragment()
+			err = u.rewrite()
 		}
 		if err != nil {
 			return fmt.Errorf("etcd is full, and making space failed: %w", err)
@@ -127,11 +135,19 @@ func (u *upkeep) defragment(ctx context.Context) error {
 		MayRemove(u.Members(ctx), u.Name) != nil && len(members) > 2 {
 		return nil
 	}
-	if err := u.server.Defragment(); err != nil {
+	if err := u.rewrite(); err != nil {
 		return fmt.Errorf("cannot defragment etcd: %w", err)
 	}
 	log.Infof("Defragmented etcd from %d to %d MiB", size>>20, u.server.Backend().Size()>>20)
 	return nil
+}
+
+// rewrite makes a second copy of the database, and then drops the first.
+func (u *upkeep) rewrite() error {
+	if err := disk.Takes(string(u.Dir), u.server.Backend().SizeInUse()); err != nil {
+		return err
+	}
+	return u.server.Defragment()
 }
 
 // dropLearners removes servers that never finished joining. They have no Node to delete.

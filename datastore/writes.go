@@ -21,31 +21,20 @@ type guardedWrites struct {
 
 	// turn is held for a transaction. It is fair, so that on a slow disk neither
 	// compaction nor a client starves the other. It guards failing.
-	turn    chan struct{}
+	turn    turn
 	failing bool
 }
 
-func (g *guardedWrites) awaitTurn(ctx context.Context) error {
-	select {
-	case g.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (g *guardedWrites) endTurn() { <-g.turn }
-
 func (g *guardedWrites) BeginTx(ctx context.Context, options *sql.TxOptions) (server.Transaction, error) {
-	if err := g.awaitTurn(ctx); err != nil {
+	if err := g.turn.await(ctx); err != nil {
 		return nil, err
 	}
 	tx, err := g.Generic.BeginTx(ctx, options)
 	if err != nil {
-		defer g.endTurn()
+		defer g.turn.end()
 		return nil, g.explain(err)
 	}
-	return &guardedTx{Transaction: tx, guard: g, end: sync.OnceFunc(g.endTurn)}, nil
+	return &guardedTx{Transaction: tx, guard: g, end: sync.OnceFunc(g.turn.end)}, nil
 }
 
 // explain turns a fault of the disk into a problem, for the client and for `skerry status`.
@@ -83,10 +72,10 @@ func (g *guardedWrites) PostCompact(ctx context.Context) error {
 
 // shrink takes one turn, which needs little time and little room in the WAL.
 func (g *guardedWrites) shrink(ctx context.Context) (more bool, err error) {
-	if err := g.awaitTurn(ctx); err != nil {
+	if err := g.turn.await(ctx); err != nil {
 		return false, err
 	}
-	defer g.endTurn()
+	defer g.turn.end()
 	var size, free, incremental int64
 	if err := g.DB.QueryRowContext(ctx, `SELECT page_count * page_size, freelist_count * page_size, auto_vacuum
 		FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size(), pragma_auto_vacuum()`).Scan(&size, &free, &incremental); err != nil {

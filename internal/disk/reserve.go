@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-
-	"skerry/internal/health"
 )
 
 const (
@@ -41,9 +39,9 @@ func (r Reserve) Keep() error {
 	switch {
 	case err != nil:
 	case readOnly:
-		return health.Problemf("make it writable; `dmesg` may tell why it is not", "the disk of %s is read-only", dir)
+		return errReadOnly(dir)
 	case free < fullBytes:
-		return health.Problemf("free some space on it", "the disk of %s is full", dir)
+		return errFull(dir)
 	case free > 8*reserveBytes:
 		r.take()
 	}

@@ -70,6 +70,29 @@ func (h *Host) WaitForMembers(t testing.TB, names ...string) (leader string) {
 // StallDisk makes every write to the host's disk wait, until thaw is called or the test ends.
 func (h *Host) StallDisk(t testing.TB) (thaw func()) {
 	t.Helper()
+	h.requireOwnDisk(t)
+	// The disk thaws even if the test is killed, or its host could never be removed.
+	h.Start(t, "sh", "-c", "fsfreeze --freeze / && echo frozen && sleep 300 && fsfreeze --unfreeze /").WaitForLog(t, "frozen")
+	thaw = sync.OnceFunc(func() { h.Run(t, "fsfreeze", "--unfreeze", "/") })
+	t.Cleanup(thaw)
+	return thaw
+}
+
+// SlowDisk has the host's disk take writes for only a moment in each second,
+// until restore is called, the test ends, or ten minutes have passed.
+func (h *Host) SlowDisk(t testing.TB) (restore func()) {
+	t.Helper()
+	h.requireOwnDisk(t)
+	pulses := h.Start(t, "sh", "-ec", `trap 'left=0' TERM; left=600
+		while [ $((left -= 1)) -gt 0 ]; do fsfreeze --freeze /; echo frozen; sleep 1; fsfreeze --unfreeze /; sleep 0.02; done`)
+	restore = sync.OnceFunc(func() { pulses.Stop(t) })
+	t.Cleanup(restore)
+	pulses.WaitForLog(t, "frozen")
+	return restore
+}
+
+func (h *Host) requireOwnDisk(t testing.TB) {
+	t.Helper()
 	var disk, machine unix.Stat_t
 	Must(t, unix.Stat(h.Path("/"), &disk))
 	Must(t, unix.Stat(scratchParent, &machine))
@@ -77,9 +100,4 @@ func (h *Host) StallDisk(t testing.TB) (thaw func()) {
 	if unix.Major(disk.Dev) != loopMajor || disk.Dev == machine.Dev {
 		t.Fatalf("host %s has no disk image of its own", h.Name)
 	}
-	// The disk thaws even if the test is killed, or its host could never be removed.
-	h.Start(t, "sh", "-c", "fsfreeze --freeze / && echo frozen && sleep 300 && fsfreeze --unfreeze /").WaitForLog(t, "frozen")
-	thaw = sync.OnceFunc(func() { h.Run(t, "fsfreeze", "--unfreeze", "/") })
-	t.Cleanup(thaw)
-	return thaw
 }
