@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-vm fuzz release release-check lint bench notices messages clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-soak test-vm fuzz release release-check lint bench notices messages clean
 
 build:
 	@scripts/deps.sh build
@@ -35,6 +35,11 @@ test-links test-control test-robustness test-addons test-airgap test-faults:
 	$(if $(filter test-addons,$@),@scripts/conda.sh helm helm kubernetes-helm)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
 	$(if $(filter test-faults,$@),export SKERRY_SUITE=faults && $(GO) test -count=1 -timeout 60m ./datastore)
+
+# An hour of pod churn on a flapping link. SKERRY_SOAK=10m shortens it.
+test-soak:
+	mkdir -p .cache/soak
+	SKERRY_SUITE=soak $(MAKE) test-cluster TESTFLAGS="-v -run '^TestSoak' -timeout 0 -artifacts -outputdir '$(CURDIR)/.cache/soak' $(TESTFLAGS)"
 
 test-vm: build
 	@scripts/vm.sh
