@@ -19,6 +19,7 @@ import (
 	"skerry/internal/atomicfile"
 	"skerry/internal/health"
 	"skerry/internal/host"
+	"skerry/internal/memory"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
 )
@@ -91,6 +92,7 @@ func (n *node) awaitPodNetwork(ctx context.Context) {
 
 func (n *node) kubeletConfig() map[string]any {
 	type object = map[string]any
+	reserve := memory.ReserveOf(memory.Total(), n.Issue != nil)
 	config := object{
 		"apiVersion": "kubelet.config.k8s.io/v1beta1",
 		"kind":       "KubeletConfiguration",
@@ -122,9 +124,15 @@ func (n *node) kubeletConfig() map[string]any {
 		"failCgroupV1":          false,
 		"failSwapOn":            false,
 		"protectKernelDefaults": n.Node.ProtectKernelDefaults,
-		// Evicting pods does not mend a disk that something else has filled, and nobody is there to.
-		"evictionHard":                 object{"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%", "imagefs.inodesFree": "0%"},
-		"mergeDefaultEvictionSettings": true,
+
+		// The kubelet makes the rest the limit of all pods together.
+		"kubeReserved":   object{"memory": kibibytes(reserve.Skerry)},
+		"systemReserved": object{"memory": kibibytes(reserve.Host)},
+		"evictionHard": object{
+			"memory.available": kibibytes(reserve.Eviction),
+			// Evicting pods does not mend a disk that something else has filled.
+			"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%", "imagefs.inodesFree": "0%",
+		},
 
 		"logging": object{"format": upstream.LogFormat},
 	}
@@ -133,6 +141,8 @@ func (n *node) kubeletConfig() map[string]any {
 	}
 	return config
 }
+
+func kibibytes(bytes int64) string { return fmt.Sprint(bytes>>10, "Ki") }
 
 // staticPods returns the folder of static pods if there is one. Watching one
 // that is missing would cost a retry every few seconds.

@@ -14,10 +14,13 @@ import (
 	"github.com/pierrec/lz4/v4"
 	"github.com/ulikunitz/xz"
 	"github.com/ulikunitz/xz/lzma"
+
+	"skerry/internal/memory"
 )
 
-// maxWindow bounds a decoder's memory. It admits xz -9, and zstd's --ultra and --long=28.
-const maxWindow = 256 << 20
+// maxWindow bounds a decoder's memory. It admits xz -9 on the smallest machine,
+// and zstd's --ultra and --long=28 on one of 1 GB.
+func maxWindow() int64 { return min(max(memory.Total()/3, 64<<20), 256<<20) }
 
 var errNotArchive = errors.New("not a tar archive, plain or compressed with gzip, zstd, bzip2, lz4 or xz")
 
@@ -37,7 +40,7 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 	case at(0, "\x1f\x8b"):
 		return gzip.NewReader(in)
 	case at(0, "\x28\xb5\x2f\xfd"), at(0, "\x50\x2a\x4d\x18"): // pzstd begins with a skippable frame
-		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(uint64(maxWindow())))
 		if err != nil {
 			return nil, err
 		}
@@ -47,8 +50,8 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 	case at(0, "\x04\x22\x4d\x18"), at(0, "\x02\x21\x4c\x18"):
 		return io.NopCloser(struct{ io.Reader }{lz4.NewReader(in)}), nil // hides WriteTo, which fails after a Read
 	case at(0, "\xfd7zXZ\x00"):
-		if xzWindow(head) > maxWindow {
-			return nil, fmt.Errorf("its xz dictionary is larger than %d MiB", maxWindow>>20)
+		if xzWindow(head) > maxWindow() {
+			return nil, fmt.Errorf("its xz dictionary is larger than %d MiB", maxWindow()>>20)
 		}
 		decoder, err := xz.NewReader(in)
 		return io.NopCloser(decoder), err

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"skerry/internal/memory"
 	"skerry/internal/supervise"
 )
 
@@ -43,12 +44,17 @@ RestartSec=5
 # Starting again cannot mend a wrong setting.
 RestartPreventExitStatus=%d
 OOMPolicy=continue
+# Short of memory, the kernel would drop Skerry's code before it kills anything.
+# Within system.slice, that slice's own minimum of 0 would apply.
+Slice=-.slice
+MemoryMin=%dM
 LimitNOFILE=1048576
 TasksMax=infinity
 
 [Install]
 WantedBy=multi-user.target
-`, generated, s.Name, s.Role, unitWord(dataDir), s.Type, strings.ReplaceAll(s.EnvFile(), "%", "%%"), command, supervise.ExitBadSettings)
+`, generated, s.Name, s.Role, unitWord(dataDir), s.Type, strings.ReplaceAll(s.EnvFile(), "%", "%%"), command, supervise.ExitBadSettings,
+		memory.Protected(s.Role == "server")/memory.MiB)
 }
 
 func (s Service) initScript() string {

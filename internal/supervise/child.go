@@ -19,6 +19,7 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/log"
+	"skerry/internal/memory"
 )
 
 // ExitBadSettings is the exit code (EX_CONFIG) of a process that starting
@@ -52,6 +53,8 @@ type Child struct {
 	// Credential, if set, is the child's user, and Capabilities what it keeps of root's rights.
 	Credential   *syscall.Credential
 	Capabilities []uintptr
+	// OOMScore, if set, replaces the one that it inherits.
+	OOMScore memory.Score
 
 	mu   sync.Mutex // guards last
 	last error
@@ -125,6 +128,9 @@ func (c *Child) RunOnce(ctx context.Context) error {
 	}
 	if err := cmd.Start(); err != nil {
 		return err
+	}
+	if c.OOMScore != 0 {
+		c.OOMScore.Apply(cmd.Process.Pid)
 	}
 	if c.Feed != nil {
 		go c.Feed(ctx, stdin)

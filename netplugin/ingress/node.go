@@ -27,6 +27,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skerry/internal/health"
+	"skerry/internal/memory"
 	"skerry/internal/supervise"
 	"skerry/internal/wire"
 )
@@ -110,7 +111,7 @@ func (n *Node) startProxy(ctx context.Context) *child {
 	go c.endpoints.RunWithContext(ctx)
 	c.note(nil)
 	process := &supervise.Child{
-		Command: Command, Env: []string{}, Feed: c.feed, Output: verdicts(c.note),
+		Command: Command, Env: []string{}, Feed: c.feed, Output: verdicts(c.note), OOMScore: memory.Exposed,
 		Credential: &syscall.Credential{Uid: nobody, Gid: nobody}, Capabilities: []uintptr{unix.CAP_NET_BIND_SERVICE},
 	}
 	go func() {

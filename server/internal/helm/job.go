@@ -15,6 +15,7 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/helmjob"
+	"skerry/internal/memory"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
 )
@@ -59,7 +60,7 @@ func run(ctx context.Context, job helmjob.Job) (result helmjob.Result, err error
 	ctx, cancel := context.WithTimeout(ctx, 2*job.Timeout+time.Minute)
 	defer cancel()
 	var out bytes.Buffer
-	child := supervise.Child{Command: helmjob.Command, Input: job, Output: &out, Env: []string{"HOME=" + home, "TMPDIR=" + home}}
+	child := supervise.Child{Command: helmjob.Command, Input: job, Output: &out, Env: []string{"HOME=" + home, "TMPDIR=" + home}, OOMScore: memory.Expendable}
 	// The host's own Helm settings and plugins are not the cluster's.
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasSuffix(strings.ToUpper(name), "_PROXY") || strings.HasPrefix(name, "SSL_CERT_") {

@@ -20,6 +20,7 @@ import (
 	"skerry/internal/health"
 	"skerry/internal/host"
 	"skerry/internal/log"
+	"skerry/internal/memory"
 	"skerry/internal/paths"
 	"skerry/internal/sdnotify"
 	"skerry/internal/supervise"
@@ -34,6 +35,8 @@ type assembler func(context.Context, *config.Settings) ([]supervise.Component, e
 func run(ctx context.Context, s *config.Settings, role config.Role, assemble assembler) error {
 	self := supervise.RememberSelf()
 	notifyReady := sdnotify.Take()
+	memory.Essential.Apply(os.Getpid()) // before there is a child to inherit it
+	gctune.Starting()
 	if done, err := holdTrial(ctx, self, notifyReady); done {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"skerry/agent"
 	"skerry/internal/config"
+	"skerry/internal/gctune"
 	"skerry/internal/health"
 	"skerry/internal/localapi"
 	"skerry/internal/log"
@@ -110,6 +111,7 @@ func Control(ctx context.Context) error { return runChild(ctx, server.Run) }
 func Controllers(ctx context.Context) error { return runChild(ctx, server.Controllers) }
 
 func runChild(ctx context.Context, run func(context.Context, server.Options) error) error {
+	gctune.Starting()
 	var o server.Options
 	ctx, err := supervise.Adopt(ctx, &o)
 	if err != nil {
