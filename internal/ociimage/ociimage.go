@@ -40,7 +40,7 @@ type File struct {
 
 // Image builds the image.
 func (s Spec) Image() (v1.Image, error) {
-	files, err := s.tar()
+	files, err := s.Tar()
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,8 @@ func (s Spec) WriteArchive(file, tag string) error {
 	return tarball.WriteToFile(file, ref, image)
 }
 
-func (s Spec) tar() ([]byte, error) {
+// Tar returns the files as an uncompressed layer.
+func (s Spec) Tar() ([]byte, error) {
 	entries := map[string]File{}
 	for file, entry := range s.Files {
 		file = path.Clean("/" + file)
