@@ -77,6 +77,13 @@ func damagedDatabase(ctx context.Context, root, snapshotter string) (string, err
 	return boltcheck.Damaged(ctx, indexes...)
 }
 
+// reclaimCheckpoints removes those that the kubelet was writing when the power failed.
+func reclaimCheckpoints() {
+	for _, file := range slices.Concat(glob(paths.Kubelet, ".[0-9]*"), glob(paths.Kubelet, "device-plugins/.[0-9]*")) {
+		_ = os.Remove(file) // it only takes room
+	}
+}
+
 // glob takes dir literally.
 func glob(dir, pattern string) []string {
 	found, _ := fs.Glob(os.DirFS(dir), pattern) // the patterns are valid

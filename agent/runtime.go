@@ -152,6 +152,9 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := payload.Unpack(r.payloadDir); err != nil {
 		return err
 	}
+	if err := cri.Reclaim(ctx, r.DataDir.Containerd()); err != nil {
+		log.Debugf("Removing what containerd left half made: %v", err)
+	}
 	// containerd looks a shim up by name to ask what it supports, and NVIDIA's runtime looks up runc.
 	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
 		return err
@@ -182,6 +185,9 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 		Snapshotter: r.Node.Snapshotter, Registries: mirrors,
 		Depots: r.depots, Nodes: r.holders, SharePrivate: r.Cluster.EmbeddedRegistry,
 	})
+	if err := r.store.ReleaseAbandoned(ctx); err != nil {
+		log.Debugf("Releasing abandoned containerd leases: %v", err)
+	}
 	close(r.haveStore)
 	if r.Node.PauseImage == "" {
 		if err := r.store.EnsurePause(ctx, r.program(payload.Pause)); err != nil {
@@ -189,6 +195,9 @@ func (r *runtime) runImages(ctx context.Context, mirrors *registries.Config, rep
 		}
 	}
 	go func() {
+		if err := r.store.Collect(ctx); err != nil {
+			log.Debugf("Collecting containerd's garbage: %v", err)
+		}
 		for r.prunePayloads(); supervise.Sleep(ctx, time.Hour); r.prunePayloads() {
 			if err := r.store.UnpinUnlisted(ctx); err != nil {
 				log.Debugf("Unpinning images: %v", err)

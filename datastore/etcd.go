@@ -135,12 +135,15 @@ func (e *Etcd) Run(ctx context.Context, report func(error)) error {
 	if err := e.awaitDisk(ctx, report); err != nil {
 		return err
 	}
-	if !e.Dir.HasEtcd() && e.Join != nil {
-		if err := e.join(ctx, config, report); err != nil {
+	start := embed.StartEtcd
+	if !e.Dir.HasEtcd() {
+		if e.Join == nil {
+			start = func(config *embed.Config) (*embed.Etcd, error) { return e.found(ctx, config) }
+		} else if err := e.join(ctx, config, report); err != nil {
 			return err
 		}
 	}
-	member, err := embed.StartEtcd(config)
+	member, err := start(config)
 	if err != nil {
 		return health.Problemf("check its disk and ports; if its data is damaged, join again or restore a snapshot", "cannot start etcd in %s: %w", config.Dir, err)
 	}

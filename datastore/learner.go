@@ -48,7 +48,7 @@ func (e *Etcd) catchUp(ctx context.Context, config *embed.Config, report func(er
 	log.Infof("Joining etcd as a learner")
 	for supervise.Sleep(ctx, 50*time.Millisecond) && !supervise.Closed(member.Server.StopNotify()) {
 		if self := ownMember(member.Server); self != nil && len(self.ClientURLs) > 0 {
-			return errors.Join(os.Remove(e.Dir.joiningFlag()), atomicfile.SyncDir(config.Dir))
+			return e.Dir.endJoining()
 		}
 		report(errCatchingUp)
 	}
@@ -60,13 +60,23 @@ func (e *Etcd) startLearner(ctx context.Context, config *embed.Config) (_ *embed
 	if config.InitialCluster, err = e.takeSeat(ctx); err != nil {
 		return nil, err
 	}
-	if err := os.RemoveAll(config.Dir); err != nil { // whatever a start that was cut short left
-		return nil, err
-	}
-	if err := atomicfile.Write(e.Dir.joiningFlag(), nil, 0o600); err != nil {
+	if err := e.Dir.beginJoining(); err != nil {
 		return nil, err
 	}
 	return embed.StartEtcd(config)
+}
+
+// beginJoining clears whatever a start that was cut short left. The flag stays
+// throughout, or what a power cut left of the rest would pass for a member.
+func (d Dir) beginJoining() error {
+	if err := atomicfile.Write(d.joiningFlag(), nil, 0o600); err != nil {
+		return err
+	}
+	return os.RemoveAll(d.join(etcdFolder, "member"))
+}
+
+func (d Dir) endJoining() error {
+	return errors.Join(os.Remove(d.joiningFlag()), atomicfile.SyncDir(d.EtcdFolder()))
 }
 
 // takeSeat has the cluster add this member, and returns etcd's list of initial members.

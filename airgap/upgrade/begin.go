@@ -50,13 +50,7 @@ func (in Installation) Begin(ctx context.Context, request Request) (a Attempt, e
 			_ = os.Remove(next) // it may not have come
 		}
 	}()
-	// What a power cut left of an earlier one takes room too.
-	left, _ := os.ReadDir(in.dir())
-	for _, file := range left {
-		if strings.Contains(file.Name(), nextSuffix) {
-			_ = os.Remove(filepath.Join(in.dir(), file.Name()))
-		}
-	}
+	in.removeLeftovers() // they take room too
 	if err := disk.NeedRoom(in.dir(), a.From.Size+a.From.Size/4); err != nil {
 		return a, err
 	}
@@ -73,4 +67,36 @@ func (in Installation) Begin(ctx context.Context, request Request) (a Attempt, e
 		return a, err
 	}
 	return a, in.write(record{Attempt: a, FromFormat: datadir.Format, PreviousFormat: r.PreviousFormat})
+}
+
+// leftovers lists what is of no use while there is no trial.
+func (in Installation) leftovers() (paths []string) {
+	files, _ := os.ReadDir(in.dir()) // there may never have been an upgrade
+	for _, file := range files {
+		if strings.Contains(file.Name(), nextSuffix) || filepath.Ext(file.Name()) == ".new" {
+			paths = append(paths, filepath.Join(in.dir(), file.Name()))
+		}
+	}
+	return paths
+}
+
+func (in Installation) removeLeftovers() {
+	for _, path := range in.leftovers() {
+		_ = os.Remove(path)
+	}
+}
+
+// reclaim frees the room of a binary whose staging a power cut has ended.
+func (in Installation) reclaim(ctx context.Context) {
+	if len(in.leftovers()) == 0 {
+		return
+	}
+	lock, err := in.lock(ctx)
+	if err != nil {
+		return // one is being staged now
+	}
+	defer lock.Close()
+	if r, err := in.read(); err == nil && r.State != OnTrial {
+		in.removeLeftovers()
+	}
 }

@@ -46,6 +46,7 @@ var (
 
 // Hold holds the trial that is due, if one is. The installed binary calls it as it starts.
 func (t Trial) Hold(ctx context.Context, in Installation) (Outcome, error) {
+	in.reclaim(ctx)
 	if r, err := in.read(); err != nil || r.State != OnTrial {
 		return Stay, nil //nolint:nilerr // no record is a reason not to start
 	}

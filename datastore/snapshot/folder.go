@@ -8,10 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"skerry/internal/atomicfile"
 )
+
+const draftSuffix, markerSuffix = ".draft", ".upload"
 
 // Folder is a Shelf on this machine.
 type Folder string
@@ -19,7 +22,7 @@ type Folder string
 func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
 
 // marker is a file that says that a snapshot has yet to be uploaded.
-func (f Folder) marker(name string) string { return f.path("." + name + ".upload") }
+func (f Folder) marker(name string) string { return f.path("." + name + markerSuffix) }
 
 // List implements Shelf.
 func (f Folder) List(context.Context) (list []Info, err error) {
@@ -40,7 +43,29 @@ func (f Folder) List(context.Context) (list []Info, err error) {
 // Remove implements Shelf.
 func (f Folder) Remove(_ context.Context, name string) error {
 	_ = os.Remove(f.marker(name))
-	return os.Remove(f.path(name))
+	if err := os.Remove(f.path(name)); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(string(f))
+}
+
+// reclaim removes what a power cut left of a node's snapshots. Other servers may share the folder.
+func (f Folder) reclaim(node string) {
+	entries, _ := os.ReadDir(string(f)) // saving reports a folder that cannot be read
+	for _, entry := range entries {
+		stem := strings.TrimSuffix(entry.Name(), ".new")
+		if !strings.HasPrefix(stem, ".") {
+			continue
+		}
+		series, left := strings.CutSuffix(stem, draftSuffix)
+		if name, marks := strings.CutSuffix(strings.TrimLeft(stem, "."), markerSuffix); marks {
+			_, err := os.Stat(f.path(name))
+			series, left = Info{Name: name}.Series(), errors.Is(err, fs.ErrNotExist)
+		}
+		if left && strings.HasSuffix(series, Series("", node)) {
+			_ = os.Remove(f.path(entry.Name()))
+		}
+	}
 }
 
 // waitingSince makes the folder, whose date then tells a server that has never
@@ -68,8 +93,7 @@ func (f Folder) add(ctx context.Context, series string, now time.Time, compresse
 	if compressed {
 		name += compressedSuffix
 	}
-	// The next of the series reclaims what a power cut left, and servers can share a folder.
-	draft := f.path("." + series + ".draft")
+	draft := f.path("." + series + draftSuffix) // servers can share a folder
 	content, pipe := io.Pipe()
 	defer content.Close()
 	go func() { pipe.CloseWithError(write(pipe)) }()

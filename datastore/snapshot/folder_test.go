@@ -87,3 +87,16 @@ func TestServersCanShareAFolder(t *testing.T) {
 		t.Errorf("got %+v, %v and the files %q", first, err, names)
 	}
 }
+
+func TestOnlyThisNodesLeftoversAreReclaimed(t *testing.T) {
+	f := Folder(t.TempDir())
+	kept := []string{"..a-c.draft.new", ".a-b-1700000000.upload", ".a-c-1700000001.upload", ".a-c.draft", "a-b-1700000000", "a-b.draft"}
+	for _, name := range append([]string{"..a-b.draft.new", ".a-b.draft", ".a-b-1700000001.upload", "..a-b-1700000002.upload.new"}, kept...) {
+		if err := os.WriteFile(f.path(name), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if f.reclaim("b"); !slices.Equal(fileNames(t, f), kept) {
+		t.Errorf("the folder has %q, want %q", fileNames(t, f), kept)
+	}
+}

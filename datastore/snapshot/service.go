@@ -74,6 +74,7 @@ func (s *Service) save(ctx context.Context, with config.Snapshots, retried bool)
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	header := s.Header()
+	Folder(with.Dir).reclaim(header.Node) // a start sees only to the folder in the settings
 	info, err := Folder(with.Dir).add(ctx, Series(with.Name, header.Node), header.Created, with.Compress, retried, func(w io.Writer) error {
 		revision, records, err := s.Store.Dump(ctx)
 		if header.Revision = revision; err != nil {
@@ -138,6 +139,9 @@ func (s *Service) Run(ctx context.Context, report func(error)) error {
 	if err != nil {
 		return err
 	}
+	s.writing.Lock()
+	Folder(s.Settings.Dir).reclaim(s.Header().Node)
+	s.writing.Unlock()
 	report(nil)
 	// A device that was off when one was due makes up for it.
 	last := s.Newest(ctx, s.scheduled())

@@ -29,7 +29,7 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 	if err := MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	temp := filepath.Join(dir, "."+filepath.Base(path)+".new")
+	temp := filepath.Join(dir, tempName(filepath.Base(path)))
 	_ = os.Remove(temp)
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -44,6 +44,18 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 		return err
 	}
 	return SyncDir(dir)
+}
+
+func tempName(name string) string { return "." + name + ".new" }
+
+// Reclaim removes from dir what a power cut left of writes to the files that
+// match pattern, which may have folders. Nobody may be writing those.
+func Reclaim(dir, pattern string) {
+	folder, name := filepath.Split(pattern)
+	left, _ := fs.Glob(os.DirFS(dir), folder+tempName(name)) // a bad pattern matches nothing
+	for _, file := range left {
+		_ = os.Remove(filepath.Join(dir, file)) // it only takes room
+	}
 }
 
 // MkdirAll is os.MkdirAll with each new folder made durable.

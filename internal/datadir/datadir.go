@@ -43,8 +43,14 @@ func Open(dir paths.Data) (*os.File, error) {
 		lock.Close()
 		return nil, err
 	}
+	for _, files := range ownFiles {
+		atomicfile.Reclaim(string(dir), files)
+	}
 	return lock, nil
 }
+
+// ownFiles are in the folders where people put none, and which have no lock of their own.
+var ownFiles = []string{"*", "payload/*/*", "server/*", "server/db/*", "server/tls/*", "agent/*", "agent/cache/*", "agent/etc/containerd/*", "agent/tls/*", "agent/volumes/*"}
 
 func ensureFormat(dir paths.Data) error {
 	format, err := FormatOf(dir)

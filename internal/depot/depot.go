@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/opencontainers/go-digest"
 
@@ -54,7 +55,11 @@ func (d Depot) Reclaim(ctx context.Context) error {
 	return change.Unlock()
 }
 
-func isHalfWritten(file os.DirEntry) bool { return filepath.Ext(file.Name()) == ".new" }
+const scratchName = "scratch"
+
+func isHalfWritten(file os.DirEntry) bool {
+	return filepath.Ext(file.Name()) == ".new" || strings.HasPrefix(file.Name(), scratchName)
+}
 
 // Change is a depot that is locked for writing. Nothing that is put in it is
 // listed before Commit.
@@ -99,7 +104,7 @@ func (c *Change) Put(blob digest.Digest, size int64, r io.Reader) error {
 }
 
 // Scratch is a path for a file whose digest is not known yet.
-func (c *Change) Scratch() string { return filepath.Join(c.blobs(), "scratch") }
+func (c *Change) Scratch() string { return filepath.Join(c.blobs(), scratchName) }
 
 // Adopt makes a blob of the durable file at Scratch, whose digest the caller has taken.
 func (c *Change) Adopt(blob digest.Digest) error { return atomicfile.Rename(c.Scratch(), c.Path(blob)) }

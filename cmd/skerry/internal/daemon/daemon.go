@@ -15,6 +15,7 @@ import (
 	"skerry/internal/atomicfile"
 	"skerry/internal/config"
 	"skerry/internal/datadir"
+	"skerry/internal/depot"
 	"skerry/internal/doctor"
 	"skerry/internal/gctune"
 	"skerry/internal/health"
@@ -157,6 +158,9 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 	if err != nil {
 		return nil, err
 	}
+	atOnce, cancel := context.WithTimeout(ctx, 0)
+	_ = depot.Depot(s.DataDir.Depot()).Reclaim(atOnce) // a command that holds the depot has done so
+	cancel()
 	if reserve(s.DataDir).Spend() {
 		log.Warnf("The disk of %s is full, so Skerry starts on the space that it had reserved", s.DataDir)
 	}
