@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -132,6 +133,7 @@ func (e *Etcd) Run(ctx context.Context, report func(error)) error {
 	if err != nil {
 		return err
 	}
+	e.Dir.reclaimEtcd()
 	if err := e.awaitDisk(ctx, report); err != nil {
 		return err
 	}
@@ -150,6 +152,17 @@ func (e *Etcd) Run(ctx context.Context, report func(error)) error {
 	defer stopEtcd(member)
 	e.running.Store(member.Server)
 	return e.watchOver(ctx, member.Server, report)
+}
+
+// reclaimEtcd removes the copies of the database that etcd was defragmenting or receiving when the power failed.
+func (d Dir) reclaimEtcd() {
+	folder := filepath.Dir(d.etcdFile())
+	files, _ := os.ReadDir(folder) // a new member has none
+	for _, file := range files {
+		if strings.HasPrefix(strings.TrimPrefix(file.Name(), "db."), "tmp") {
+			_ = os.Remove(filepath.Join(folder, file.Name()))
+		}
+	}
 }
 
 // stopEtcd stops the member first, or Close would wait for one that has no quorum.
