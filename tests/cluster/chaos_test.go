@@ -1,14 +1,11 @@
 package cluster
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -35,11 +32,7 @@ type chaos struct {
 func TestLinksAndPowerFailAtRandom(t *testing.T) {
 	harness.Slow(t, "links")
 	t.Parallel()
-	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SKERRY_SEED"), fmt.Sprint(rand.Uint32())), 10, 64)
-	if err != nil {
-		t.Fatalf("SKERRY_SEED must be a whole number: %v", err)
-	}
-	t.Logf("SKERRY_SEED=%d", seed)
+	seed := robustnessSeed(t)
 
 	c := harness.StartCluster(t, harness.NewHost(t), "--offline-grace=forever")
 	x := &chaos{Cluster: c, random: rand.New(rand.NewPCG(seed, 0)), hosts: []*harness.Host{c.Host}, services: map[string]string{}}

@@ -14,11 +14,9 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"skerry/internal/paths"
 	"skerry/tests/harness"
 )
 
@@ -285,8 +283,7 @@ func expectHiddenSecrets(t *testing.T, c *harness.Cluster, names []string) {
 // storedSecrets returns every Secret as the datastore has it.
 func storedSecrets(t *testing.T, c *harness.Cluster) (values []string) {
 	t.Helper()
-	store, err := clientv3.New(clientv3.Config{Endpoints: []string{"unix://" + c.Path(paths.DatastoreSocket)}, Logger: zap.NewNop()})
-	harness.Must(t, err)
+	store := dialDatastore(t, c.Host)
 	defer func() { _ = store.Close() }()
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()

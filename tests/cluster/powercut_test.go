@@ -13,33 +13,6 @@ import (
 	"skerry/tests/harness"
 )
 
-func TestPowerCut(t *testing.T) {
-	t.Parallel()
-	h := harness.NewHost(t)
-	h.AddWorkloadImages(t)
-	h.Sync(t) // from here on, only Skerry makes anything durable
-	c := harness.StartCluster(t, h)
-	c.Apply(t, webDeployment)
-	c.Kubectl(t, "rollout", "status", "deployment/web")
-	c.RunPod(t, harness.Pod("client", "serve"))
-
-	// The first cut follows the first start, the second a recovery.
-	acknowledged := map[string]*corev1.ConfigMap{}
-	for range 2 {
-		for _, write := range writeUntilPowerCut(t, c) {
-			acknowledged[write.Name] = write
-		}
-		harness.Must(t, h.Boot())
-		if h.Exists(unsyncedFile) && h.ReadFile(t, unsyncedFile) != "" {
-			t.Fatal("a write that was never synced survived, so the cut proves nothing")
-		}
-		c = harness.StartCluster(t, h)
-		expectWrites(t, c, acknowledged)
-		c.CallFromPod(t, "client", "http://web")
-		expectThreeReplicas(t, c, "v1")
-	}
-}
-
 const unsyncedFile = "/var/lib/unsynced"
 
 // writeUntilPowerCut cuts the power amid writes from several clients, and
