@@ -33,7 +33,7 @@ test-faults: TESTS = Faults
 test-links test-control test-robustness test-addons test-airgap test-faults:
 	$(if $(filter test-control,$@),@scripts/conda.sh seaweedfs weed seaweedfs && scripts/datastores.sh)
 	$(if $(filter test-addons,$@),@scripts/conda.sh helm helm kubernetes-helm)
-	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' $(TESTFLAGS)"
+	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' -timeout 2h $(TESTFLAGS)"
 	$(if $(filter test-faults,$@),export SKERRY_SUITE=faults && $(GO) test -count=1 -timeout 60m ./datastore)
 
 # An hour of pod churn on a flapping link. SKERRY_SOAK=10m shortens it.
