@@ -79,7 +79,7 @@ func Components(ctx context.Context, o Options) ([]supervise.Component, error) {
 	if err != nil {
 		return nil, err
 	}
-	components = append(components, FollowAddress(o))
+	components = append(components, FollowAddress(o), WatchClock(o, n.serverTime))
 	components = append(append(components, n.connectionComponents()...), kubelet, n.network())
 	components = append(components, supervise.Component{Name: "node settings", After: []string{"cache"}, Run: n.publishSettings})
 	components = append(components, supervise.Component{Name: "eviction", Quiet: true, After: []string{"containerd"}, Run: n.guardDisk})

@@ -56,7 +56,13 @@ func (n *node) connect(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	stale := func() bool { return !n.identity.Fits(to.Node, datadir.Now(n.DataDir)) }
+	stale := func() bool {
+		if n.Issue != nil {
+			return !n.identity.Fits(to.Node, datadir.Now(n.DataDir))
+		}
+		// It is the server that judges them, and this clock may never be set.
+		return !n.identity.Fits(to.Node, n.link.ServerTime())
+	}
 	if n.Issue != nil && stale() {
 		if err := n.identity.Renew(ctx, to.Node, n.Issue); err != nil {
 			return err

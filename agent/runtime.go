@@ -159,7 +159,7 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
 		return err
 	}
-	interceptor := cri.Interceptor{Pull: r.pull, Refresh: r.refresh, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Commit: func() {
+	interceptor := cri.Interceptor{Pull: r.pull, Refresh: r.refresh, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Times: new(cri.Times), Commit: func() {
 		if r.memory != nil {
 			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
 		}

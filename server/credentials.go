@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"skerry/datastore"
 	"skerry/internal/admin"
 	"skerry/internal/certs"
@@ -19,6 +21,7 @@ import (
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
 	"skerry/internal/token"
+	"skerry/internal/version"
 	"skerry/internal/wire"
 	"skerry/server/internal/keyring"
 	"skerry/server/internal/pki"
@@ -142,12 +145,15 @@ func (c *control) certificates() supervise.Component {
 			err = c.writeAdminKubeconfig()
 			kubeconfigStale = err != nil
 		}
-		return health.Warning(errors.Join(err, c.authority.CheckExpiry()))
+		return health.Warning(errors.Join(err, c.authority.CheckDates(time.Now())))
 	}
 	return supervise.Component{
 		Name: "certificates", Quiet: true,
 		Run: func(ctx context.Context, report func(error)) error {
-			return supervise.Reconcile(ctx, wake, time.Minute, report, renew)
+			tasks, ctx := errgroup.WithContext(ctx)
+			tasks.Go(func() error { return supervise.Reconcile(ctx, wake, time.Minute, report, renew) })
+			tasks.Go(func() error { return awaitLeap(ctx) })
+			return tasks.Wait()
 		},
 		Routes: func(mux *http.ServeMux) {
 			mux.Handle("POST "+certs.RenewRoute, localapi.Do(wake.Fire))
@@ -171,7 +177,7 @@ func (c *control) rotateCA(ctx context.Context, wanted admin.CARotation) (admin.
 			return fmt.Errorf("the last change of keys is not complete: %w", servers.Awaited(behind))
 		}
 		if !wanted.Finish {
-			return pki.Rotate(ring, next, c.now(), wanted.Force)
+			return pki.Rotate(ring, next, version.Now(), wanted.Force)
 		}
 		if !pki.Distrust(ring) {
 			return health.Problemf("run `skerry certificate rotate-ca` first", "no replaced CA is still trusted")

@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"skerry/internal/certs"
 	"skerry/internal/health"
 )
 
@@ -57,6 +59,9 @@ func (s Source) Explain(err error) error {
 	switch {
 	case errors.As(err, &unknownCA):
 		return health.Problemf(fmt.Sprintf("set configs.%q.tls.ca_file in registries.yaml", s.Host), "%s: %w", s.Host, err)
+	case certs.OutOfDate(err) != nil:
+		return health.Problemf("set this machine's time, or if that is right, renew the registry's certificate",
+			"the certificate of %s %s: %w", s.Host, certs.Dates(certs.OutOfDate(err), time.Now()), err)
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return health.Problemf(fmt.Sprintf("list http://%s as an endpoint in registries.yaml", s.Host), "%s: %w", s.Host, err)
 	}

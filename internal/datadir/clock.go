@@ -10,23 +10,37 @@ import (
 	"skerry/internal/version"
 )
 
+const timeFile = "last-time"
+
 // Now returns the latest of the clock, the build time and the last time saved
 // in dir. A device with no battery boots in the past, and a lifetime counted
 // from there would be over by the time its clock is right.
 func Now(dir paths.Data) time.Time {
-	path := dir.Join("last-time")
-	text, _ := os.ReadFile(path)
-	saved, _ := time.Parse(time.RFC3339, strings.TrimSpace(string(text)))
-
-	now := time.Now()
-	for _, passed := range []time.Time{version.BuildTime(), saved} {
-		if passed.After(now) {
-			now = passed
-		}
+	saved := savedTime(dir)
+	now := version.Now()
+	if saved.After(now) {
+		return saved
 	}
 	if now.Sub(saved) > 24*time.Hour {
-		// Only a hint: a full disk must not stop a start.
-		_ = atomicfile.Write(path, []byte(now.UTC().Format(time.RFC3339)+"\n"), 0o644)
+		saveTime(dir, now)
 	}
 	return now
+}
+
+// BelieveClock forgets a saved time that is yet to come.
+func BelieveClock(dir paths.Data) {
+	if now := version.Now(); savedTime(dir).After(now) {
+		saveTime(dir, now)
+	}
+}
+
+func savedTime(dir paths.Data) time.Time {
+	text, _ := os.ReadFile(dir.Join(timeFile))
+	saved, _ := time.Parse(time.RFC3339, strings.TrimSpace(string(text)))
+	return saved
+}
+
+// saveTime leaves only a hint: a full disk must not stop a start.
+func saveTime(dir paths.Data, now time.Time) {
+	_ = atomicfile.Write(dir.Join(timeFile), []byte(now.UTC().Format(time.RFC3339)+"\n"), 0o644)
 }

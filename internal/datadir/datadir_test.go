@@ -41,6 +41,9 @@ func TestNowNeverPrecedesTheSavedTime(t *testing.T) {
 	if got := Now(dir); !got.Equal(saved) {
 		t.Errorf("got %v, want %v", got, saved)
 	}
+	if BelieveClock(dir); Now(dir).After(time.Now()) {
+		t.Errorf("with the clock believed, got %v", Now(dir))
+	}
 }
 
 func TestMigrationGoesOnWhereItFailed(t *testing.T) {

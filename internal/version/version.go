@@ -63,6 +63,14 @@ func BuildTime() time.Time {
 	return time.Unix(seconds, 0).UTC()
 }
 
+// Now is the clock, but never earlier than BuildTime.
+func Now() time.Time {
+	if now := time.Now(); now.After(BuildTime()) {
+		return now
+	}
+	return BuildTime()
+}
+
 func module(path string) string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, dep := range info.Deps {

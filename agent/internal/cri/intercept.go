@@ -5,6 +5,7 @@ package cri
 import (
 	"context"
 	"net/netip"
+	"time"
 
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -27,11 +28,18 @@ type Interceptor struct {
 	// Admit, if set, must agree before a container starts in a pod with addresses of its own.
 	Admit   func(ctx context.Context, pod string, ips []netip.Addr) error
 	Runtime runtimeapi.RuntimeServiceClient
+	Times   *Times
 }
 
 // Intercept is a grpc.UnaryServerInterceptor.
 func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	switch r := request.(type) {
+	case *runtimeapi.ListContainersRequest, *runtimeapi.ContainerStatusRequest, *runtimeapi.RemoveContainerRequest:
+		answer, err := next(ctx, request)
+		if err == nil {
+			i.Times.correct(request, answer, time.Now())
+		}
+		return answer, err
 	case *runtimeapi.PullImageRequest:
 		id, err := i.Pull(ctx, r)
 		return &runtimeapi.PullImageResponse{ImageRef: id}, err

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,6 +36,8 @@ type fakeServer struct {
 	epoch   int
 	lists   int
 	session *fakeSession
+	// ahead is how far its clock is from the truth, and tokenLife is in seconds.
+	ahead, tokenLife atomic.Int64
 }
 
 type change struct {
@@ -51,6 +54,8 @@ func newFakeServer(t *testing.T) *fakeServer {
 	})
 	return s
 }
+
+func (s *fakeServer) now() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) }
 
 func (s *fakeServer) record(resource string, kind watch.EventType, o object) {
 	s.mu.Lock()
@@ -77,8 +82,12 @@ func (s *fakeServer) state(resource string) (objects map[string]object, version 
 func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	resource := path.Base(r.URL.Path)
 	if resource == "token" {
-		// Each is new, and has already expired.
-		token := &authenticationv1.TokenRequest{Status: authenticationv1.TokenRequestStatus{Token: rand.Text(), ExpirationTimestamp: metav1.Unix(1, 0)}}
+		// Each is new, and without a tokenLife has already expired.
+		life := s.tokenLife.Load()
+		token := &authenticationv1.TokenRequest{
+			Spec:   authenticationv1.TokenRequestSpec{ExpirationSeconds: &life},
+			Status: authenticationv1.TokenRequestStatus{Token: rand.Text(), ExpirationTimestamp: metav1.Unix(s.now().Unix()+life, 0)},
+		}
 		_ = setKind(token)
 		replyWith(http.StatusCreated, token).write(w)
 		return
@@ -116,11 +125,14 @@ func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 type fakeSession struct {
 	context.Context
 	end       func()
+	now       func() time.Time
 	epoch     string
 	transport http.Transport
 }
 
 func (s *fakeSession) Epoch() string { return s.epoch }
+
+func (s *fakeSession) ServerTime() time.Time { return s.now() }
 
 func (s *fakeSession) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
@@ -138,7 +150,7 @@ func (s *fakeServer) setLink(up bool) {
 		return
 	}
 	ctx, end := context.WithCancel(context.Background())
-	s.session = &fakeSession{Context: ctx, end: end, epoch: strconv.Itoa(s.epoch)}
+	s.session = &fakeSession{Context: ctx, end: end, now: s.now, epoch: strconv.Itoa(s.epoch)}
 	s.session.transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.Listener.Addr().String())
 		if err == nil {

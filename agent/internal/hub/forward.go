@@ -36,6 +36,8 @@ type exchange struct {
 	instead func() *reply
 	// keep sees what the server returned, which is nil if it has no such object.
 	keep func(object)
+	// kept may answer in place of an object that keep has seen.
+	kept func() *reply
 }
 
 func (h *Hub) exchangeFor(info *request.RequestInfo, contentType string, body []byte) exchange {
@@ -196,6 +198,9 @@ func (h *Hub) attempt(r *http.Request, body []byte, x exchange) *reply {
 		// An error's body is no object, and so decodes to nil.
 		if o, _ := decode(answer.body); o != nil || answer.code == http.StatusNotFound {
 			locked(func() *reply { x.keep(o); return nil })
+			if o != nil {
+				return cmp.Or(locked(x.kept), answer)
+			}
 		}
 	}
 	return answer

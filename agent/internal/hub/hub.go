@@ -30,6 +30,8 @@ type Session interface {
 	Done() <-chan struct{}
 	// Epoch changes when the server's history may have, as by a restore.
 	Epoch() string
+	// ServerTime is what the server's clock reads.
+	ServerTime() time.Time
 }
 
 // Ref names an object.

@@ -1,25 +1,21 @@
 package hub
 
 import (
-	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 )
 
 // podMemory is what the hub keeps for a pod, as long as the pod exists.
 type podMemory struct {
 	// tokens are replaced but never dropped: an expired one still lets the pod start.
 	tokens map[string]object
-	// reusedToken is whether the kubelet got one of those when it asked for a new one.
-	reusedToken bool
+	// fetchedFor names the service account of those that this process has fetched.
+	fetchedFor map[string]types.UID
 	// images maps each pulled name to the image's id.
 	images map[string]string
 	// status is the kubelet's latest, while the server does not have it.
@@ -33,9 +29,13 @@ type podMemory struct {
 	maybeUnready bool
 }
 
+func newPodMemory() *podMemory {
+	return &podMemory{tokens: map[string]object{}, fetchedFor: map[string]types.UID{}, images: map[string]string{}}
+}
+
 func (h *Hub) memoryOf(uid types.UID) *podMemory {
 	if h.perPod[uid] == nil {
-		h.perPod[uid] = &podMemory{tokens: map[string]object{}, images: map[string]string{}}
+		h.perPod[uid] = newPodMemory()
 	}
 	return h.perPod[uid]
 }
@@ -86,42 +86,6 @@ func (h *Hub) RecordedImage(pod types.UID, name string) (id string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.memoryOf(pod).images[name]
-}
-
-func (h *Hub) tokenExchange(account Ref, body []byte) exchange {
-	decoded, _ := decode(body)
-	asked, ok := decoded.(*authenticationv1.TokenRequest)
-	if !ok || asked.Spec.BoundObjectRef == nil {
-		return exchange{}
-	}
-	pod := asked.Spec.BoundObjectRef.UID
-	key := fmt.Sprintf("%s %q %d", account.Name, asked.Spec.Audiences, ptr.Deref(asked.Spec.ExpirationSeconds, 0))
-	return exchange{
-		instead: func() *reply {
-			if token := h.memoryOf(pod).tokens[key]; token != nil {
-				h.memoryOf(pod).reusedToken = true
-				return replyWith(http.StatusCreated, token)
-			}
-			return nil
-		},
-		keep: func(token object) {
-			if token != nil {
-				h.memoryOf(pod).tokens[key] = token
-				h.changed()
-			}
-		},
-	}
-}
-
-// renewTokens has the kubelet look again at the tokens that may have expired
-// while the server was away.
-func (h *Hub) renewTokens() {
-	for _, pod := range h.pods.shown {
-		if memory := h.memoryOf(pod.GetUID()); memory.reusedToken {
-			memory.reusedToken = false
-			h.touch(pod)
-		}
-	}
 }
 
 // remount has the kubelet refresh the volumes of the pods that use ref.

@@ -99,7 +99,7 @@ func (h *Hub) load(blob []byte) error {
 		commit = append(commit, func() { h.remembered[ref] = o })
 	}
 	for uid, saved := range s.Pods {
-		memory := &podMemory{tokens: map[string]object{}, images: map[string]string{}}
+		memory := newPodMemory()
 		maps.Copy(memory.images, saved.Images)
 		for key, data := range saved.Tokens {
 			memory.tokens[key] = read(data)

@@ -40,15 +40,29 @@ func tlsConfig(trusted []*x509.Certificate, proof *tls.Certificate) *tls.Config 
 		// The check below replaces the usual one: the name to check is not the name dialled.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{
-				Roots: certs.Pool(trusted...), Intermediates: certs.Pool(state.PeerCertificates[1:]...), DNSName: wire.ServerName,
-			})
+			err := verifyServer(state.PeerCertificates, trusted, proof.Leaf, time.Now())
 			if errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.HostnameError)) {
 				return errWrongCA
 			}
 			return err
 		},
 	}
+}
+
+// verifyServer does not let a clock that is ahead lock the node out: a chain
+// also passes if it was good when the cluster issued the node's own certificate.
+func verifyServer(chain, trusted []*x509.Certificate, own *x509.Certificate, now time.Time) error {
+	verify := func(at time.Time) error {
+		_, err := chain[0].Verify(x509.VerifyOptions{
+			Roots: certs.Pool(trusted...), Intermediates: certs.Pool(chain[1:]...), DNSName: wire.ServerName, CurrentTime: certs.Under(trusted, at),
+		})
+		return err
+	}
+	err := verify(now)
+	if certs.OutOfDate(err) != nil && verify(certs.Issued(own)) == nil {
+		return nil
+	}
+	return err
 }
 
 // route is a way to a server.
@@ -89,6 +103,7 @@ type conversation struct {
 	*tls.Conn
 	route
 	reader *bufio.Reader
+	header http.Header // of the last answer
 	// info is what the server said to greet, unless it gave a refusal.
 	info    *wire.ClusterInfo
 	refusal error
@@ -130,6 +145,7 @@ func (c *conversation) ask(ctx context.Context, path string, body any, with *tok
 	if err != nil {
 		return nil, err
 	}
+	c.header = resp.Header
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		return nil, c.SetDeadline(time.Time{})
 	}
@@ -206,6 +222,9 @@ func explain(server string, err error) error {
 	case errors.Is(err, errWrongCA):
 		return health.Problemf("correct --server; to move this node to another cluster, remove agent/tls from its data directory",
 			"%s is not this node's server: %w", server, errWrongCA)
+	case certs.OutOfDate(err) != nil:
+		return health.Problemf("correct the clock here or on the server; this node keeps trying",
+			"the certificate of the server at %s %s", server, certs.Dates(certs.OutOfDate(err), time.Now()))
 	case errors.As(err, &op):
 		err = op.Err
 	}

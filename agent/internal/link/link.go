@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"skerry/agent/internal/identity"
+	"skerry/internal/clock"
 	"skerry/internal/health"
 	"skerry/internal/log"
 	"skerry/internal/supervise"
@@ -80,6 +81,7 @@ type Link struct {
 	hooks   Hooks
 	wake    supervise.Trigger
 	recheck supervise.Trigger
+	clock   clock.Remote
 
 	mu      sync.Mutex // guards the rest
 	status  Status
@@ -98,6 +100,9 @@ func (l *Link) Wake() { l.wake.Fire() }
 
 // Recheck has the link look at the node's certificates now.
 func (l *Link) Recheck() { l.recheck.Fire() }
+
+// ServerTime is what the clock of the last server to answer reads.
+func (l *Link) ServerTime() time.Time { return l.clock.Now() }
 
 // Status returns the link's state.
 func (l *Link) Status() Status {
@@ -176,6 +181,7 @@ var errLost = errors.New("the connection was lost")
 // use runs a session on c until it ends.
 func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, mayRejoin bool, up func()) error {
 	defer c.NetConn().Close()
+	l.clock.Note(c.header)
 	info, err := c.info, c.refusal
 	if refused(err, wire.Revoked) && (mayRejoin || l.restoredSince(err)) {
 		if err = l.Identity.Replace(ctx, l.Node, c.issuer(l.Token)); err == nil {
@@ -203,7 +209,7 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 		go l.awaitDirect(ctx, config, end)
 	}
 	go l.awaitStale(ctx, end)
-	l.set(newSession(ctx, c.route, info.Epoch, config), nil)
+	l.set(newSession(ctx, c.route, info.Epoch, &l.clock, config), nil)
 	defer l.set(nil, errLost) // before it ends, so that nobody is handed a dead session
 	outage(l.hooks.OutageFile).end()
 	up()

@@ -24,7 +24,7 @@ func (l *Link) renew(ctx context.Context, c *conversation) (*tls.Config, error) 
 // connect renews them, and a connection is judged by the one that it began with.
 func (l *Link) awaitStale(ctx context.Context, end func()) {
 	period := time.Minute
-	if l.hooks.Stale() { // even new ones are, so the clocks disagree by months
+	if l.hooks.Stale() { // even new ones are, so asking again would not help
 		period = 24 * time.Hour
 	}
 	for {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"skerry/internal/clock"
 	"skerry/internal/version"
 	"skerry/internal/wire"
 )
@@ -18,6 +19,7 @@ import (
 type Session struct {
 	route
 	epoch     string
+	clock     *clock.Remote
 	ctx       context.Context
 	transport *http2.Transport
 	// bulk carries downloads, each on a connection of its own.
@@ -26,7 +28,7 @@ type Session struct {
 
 // newSession carries API requests on a connection apart from the tunnel's, so
 // that a bulk of logs delays no heartbeat.
-func newSession(ctx context.Context, by route, epoch string, config *tls.Config) *Session {
+func newSession(ctx context.Context, by route, epoch string, server *clock.Remote, config *tls.Config) *Session {
 	dial := func(protocol string) (net.Conn, error) {
 		conn, err := by.dialTLS(ctx, config, protocol)
 		if err != nil {
@@ -35,7 +37,7 @@ func newSession(ctx context.Context, by route, epoch string, config *tls.Config)
 		return sessionConn{conn, context.AfterFunc(ctx, func() { conn.NetConn().Close() })}, nil
 	}
 	return &Session{
-		route: by, epoch: epoch, ctx: ctx,
+		route: by, epoch: epoch, clock: server, ctx: ctx,
 		transport: &http2.Transport{
 			// Heartbeats keep the connection busier than this.
 			ReadIdleTimeout: 15 * time.Second,
@@ -66,9 +68,16 @@ func (s *Session) Done() <-chan struct{} { return s.ctx.Done() }
 // Epoch is the server's wire.ClusterInfo.Epoch.
 func (s *Session) Epoch() string { return s.epoch }
 
+// ServerTime is what the server's clock reads.
+func (s *Session) ServerTime() time.Time { return s.clock.Now() }
+
 // RoundTrip sends an API request as the node.
 func (s *Session) RoundTrip(req *http.Request) (*http.Response, error) {
-	return s.transport.RoundTrip(toServer(req))
+	resp, err := s.transport.RoundTrip(toServer(req))
+	if err == nil {
+		s.clock.Note(resp.Header)
+	}
+	return resp, err
 }
 
 func toServer(req *http.Request) *http.Request {

@@ -31,18 +31,18 @@ type Peers struct {
 
 // verify checks that a CA vouches for the other side of a connection.
 func verify(state tls.ConnectionState, caFile string, usage x509.ExtKeyUsage) error {
-	roots, err := cert.NewPool(caFile)
+	roots, err := cert.CertsFromFile(caFile)
 	if err != nil {
 		return err
 	}
 	leaf := state.PeerCertificates[0]
 	// Nodes with no server cannot renew, so an expired certificate is judged as
 	// on its last day. That its Node still exists stands in for the date.
-	at := time.Now()
+	at := certs.Under(roots, time.Now())
 	if at.After(leaf.NotAfter) {
 		at = leaf.NotAfter
 	}
-	_, err = leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: certs.Pool(state.PeerCertificates[1:]...), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}})
+	_, err = leaf.Verify(x509.VerifyOptions{Roots: certs.Pool(roots...), Intermediates: certs.Pool(state.PeerCertificates[1:]...), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{usage}})
 	return err
 }
 

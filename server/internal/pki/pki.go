@@ -76,10 +76,14 @@ func TrustOf(r *keyring.Ring) wire.Trust {
 // Trust names the state of these CAs.
 func (a *Authority) Trust() wire.Trust { return TrustOf(a.ring) }
 
-// CheckExpiry warns of a user's CA that is near its end. Skerry's own last 50 years.
-func (a *Authority) CheckExpiry() error {
+// CheckDates warns of a user's CA that has not begun, or is near its end.
+// Skerry's own begin in 1969 and last 50 years.
+func (a *Authority) CheckDates(now time.Time) error {
 	for _, name := range caNames() {
-		if end := a.cas[name].Chain[0].NotAfter; time.Until(end) < 90*24*time.Hour {
+		if ca := a.cas[name].Chain[0]; now.Before(ca.NotBefore) {
+			return health.Problemf("set the time with NTP or `date -s`; until then the API is of no use, and pods run from the cache", "%s %s", name, certs.Dates(ca, now))
+		}
+		if end := a.cas[name].Chain[0].NotAfter; end.Sub(now) < 90*24*time.Hour {
 			return health.Problemf("run `skerry certificate rotate-ca`, or correct the clock", "%s expires on %s", name, end.Format(time.DateOnly))
 		}
 	}

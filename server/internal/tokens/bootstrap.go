@@ -16,6 +16,7 @@ import (
 
 	"skerry/internal/health"
 	"skerry/internal/token"
+	"skerry/internal/wire"
 	"skerry/server/internal/keyring"
 )
 
@@ -48,9 +49,15 @@ func (s Store) Accepts(ctx context.Context, secret string) (bool, error) {
 		return false, err
 	}
 	about := describe(stored)
-	return stored.Type == api.SecretTypeBootstrapToken && stored.DeletionTimestamp == nil &&
+	good := stored.Type == api.SecretTypeBootstrapToken && stored.DeletionTimestamp == nil &&
 		slices.Contains(about.Usages, "authentication") && !expired(about) &&
-		equal(string(stored.Data[api.BootstrapTokenSecretKey]), password), nil
+		equal(string(stored.Data[api.BootstrapTokenSecretKey]), password)
+	// A boot in the past must not bring an expired token back.
+	if good && about.Expires != nil && time.Until(stored.CreationTimestamp.Time) > time.Hour {
+		return false, wire.Refusef(wire.Busy, "set the server's time, or create another token; this node keeps trying",
+			"the server's clock reads earlier than when the token was made, so it cannot tell whether that has expired")
+	}
+	return good, nil
 }
 
 // Create stores a bootstrap token, random unless wanted has one, and returns it in full.

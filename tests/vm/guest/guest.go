@@ -29,7 +29,8 @@ type Options struct {
 	KernelArch string
 	// MemoryMiB defaults to 2048.
 	MemoryMiB int
-	// Clock is what the hardware clock reads at power-on. It defaults to the truth.
+	// Clock is what the clock reads at each boot, as on a board with no battery.
+	// It defaults to the truth.
 	Clock time.Time
 	// Media lists files of this machine that the guest finds in /media, read-only.
 	Media []string

@@ -54,11 +54,13 @@ func (g *Guest) qemu() (*exec.Cmd, error) {
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,snapshot=on,file=%s", i, disk),
 			"-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d", i))
 	}
-	if !g.Clock.IsZero() {
-		args = append(args, "-rtc", "base="+g.Clock.UTC().Format("2006-01-02T15:04:05"))
-	}
 	// no_timer_check: on a busy host, the kernel would take its timer for broken.
 	cmdline := "quiet no_timer_check mitigations=off net.ifnames=0 console=" + board.console + " guest_name=" + g.Name
+	if !g.Clock.IsZero() {
+		args = append(args, "-rtc", "base="+g.Clock.UTC().Format("2006-01-02T15:04:05"))
+		// systemd would move it on to its own build. The kernel takes no time below its uptime.
+		cmdline += fmt.Sprintf(" systemd.clock_usec=%d", max(g.Clock.Unix(), 60)*1e6)
+	}
 	if g.Network != nil {
 		cmdline += " guest_address=" + g.Address + "/24"
 		args = append(args,

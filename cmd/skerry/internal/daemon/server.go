@@ -63,7 +63,7 @@ func assembleServer(ctx context.Context, s *config.Settings) ([]supervise.Compon
 	keepName(s, config.RoleServer)
 	o := agent.Options{Settings: s, NodeIPs: ips, Server: control.LocalAddress().String(), Issue: issue}
 	if s.Server.DisableAgent {
-		return []supervise.Component{controlChild(control), agent.FollowAddress(o), renames, upgrades(s, serverFollower(s))}, nil
+		return []supervise.Component{controlChild(control), agent.FollowAddress(o), agent.WatchClock(o, nil), renames, upgrades(s, serverFollower(s))}, nil
 	}
 	node, err := agent.Components(ctx, o)
 	if err != nil {
