@@ -28,7 +28,7 @@ var sections = []struct {
 	title   string
 	folders []string
 }{
-	{"Starting and the host", []string{"cmd/skerry/internal/daemon", "internal/datadir", "internal/host", "internal/supervise", "internal/disk", "embed"}},
+	{"Starting and the host", []string{"cmd/skerry/internal/daemon", "internal/datadir", "internal/host", "internal/supervise", "internal/disk", "internal/clock", "embed"}},
 	{"Nodes and joining", []string{"agent", "internal/wire", "internal/gossip", "server/internal/join"}},
 	{"Network", []string{"netplugin"}},
 	{"Images", []string{"airgap/images", "internal/depot"}},

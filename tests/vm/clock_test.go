@@ -116,7 +116,7 @@ func TestClock(t *testing.T) {
 		for _, n := range s.nodes() {
 			s.started[n.Name] = n.call(t, s.pods[n.Name]+":8080").Started
 		}
-		server.awaitStatus(t, "server-ca begins on .*, and this machine.s clock reads 1970-01-01")
+		server.awaitStatus(t, "server-ca .*begins on .*, and this machine.s clock reads 1970-01-01")
 
 		// The agent stays in 1970 from here on.
 		server.SetClock(t, time.Now())

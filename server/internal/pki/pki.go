@@ -81,7 +81,7 @@ func (a *Authority) Trust() wire.Trust { return TrustOf(a.ring) }
 func (a *Authority) CheckDates(now time.Time) error {
 	for _, name := range caNames() {
 		if ca := a.cas[name].Chain[0]; now.Before(ca.NotBefore) {
-			return health.Problemf("set the time with NTP or `date -s`; until then the API is of no use, and pods run from the cache", "%s %s", name, certs.Dates(ca, now))
+			return health.Problemf("set the time with NTP or `date -s`; until then the API is of no use, and pods run from the cache", "%s is not valid yet: it %s", name, certs.Dates(ca, now))
 		}
 		if end := a.cas[name].Chain[0].NotAfter; end.Sub(now) < 90*24*time.Hour {
 			return health.Problemf("run `skerry certificate rotate-ca`, or correct the clock", "%s expires on %s", name, end.Format(time.DateOnly))
