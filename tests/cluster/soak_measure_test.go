@@ -23,8 +23,8 @@ import (
 // A quantity is something that can leak.
 type quantity struct {
 	name string
-	// tolerance is how much it may grow. In an hour's run, some 30 lost links
-	// and 180 pods of each node lie between the samples that are compared.
+	// tolerance is how much it may grow. In an hour's run, 20 to 30 lost links
+	// and 120 to 180 pods of each node lie between the samples that are compared.
 	tolerance int
 	// settles says that it grows for as long as soakWarmUp.
 	settles bool
