@@ -27,9 +27,11 @@ func Now(dir paths.Data) time.Time {
 	return now
 }
 
-// BelieveClock forgets a saved time that is yet to come.
-func BelieveClock(dir paths.Data) {
-	if now := version.Now(); savedTime(dir).After(now) {
+// BelieveClock forgets a saved time that is yet to come, unless the clock is plainly wrong.
+func BelieveClock(dir paths.Data) { believe(dir, time.Now()) }
+
+func believe(dir paths.Data, now time.Time) {
+	if now.After(version.BuildTime()) && savedTime(dir).After(now) {
 		saveTime(dir, now)
 	}
 }
