@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // Write replaces path with data. It spares the disk when nothing would change.
@@ -30,11 +31,11 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 		return err
 	}
 	temp := filepath.Join(dir, tempName(filepath.Base(path)))
-	_ = os.Remove(temp)
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, held, err := create(temp)
 	if err != nil {
 		return err
 	}
+	defer held.Close()
 	_, err = io.Copy(f, r)
 	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
 		err = os.Rename(temp, path)
@@ -49,12 +50,50 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 func tempName(name string) string { return "." + name + ".new" }
 
 // Reclaim removes from dir what a power cut left of writes to the files that
-// match pattern, which may have folders. Nobody may be writing those.
+// match pattern, which may have folders. It spares writes that are under way.
 func Reclaim(dir, pattern string) {
 	folder, name := filepath.Split(pattern)
 	left, _ := fs.Glob(os.DirFS(dir), folder+tempName(name)) // a bad pattern matches nothing
 	for _, file := range left {
-		_ = os.Remove(filepath.Join(dir, file)) // it only takes room
+		removeAbandoned(filepath.Join(dir, file))
+	}
+}
+
+// create makes a temporary file, which Reclaim spares until held is closed.
+// That is read-only, since a program cannot run while it is open for writing.
+func create(temp string) (f, held *os.File, err error) {
+	for {
+		_ = os.Remove(temp)
+		if f, err = os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return nil, nil, err
+		}
+		if held, err = os.Open(temp); err == nil {
+			_ = syscall.Flock(int(held.Fd()), syscall.LOCK_SH) // not every file system has locks
+			if _, err = os.Stat(temp); err == nil {
+				return f, held, nil
+			}
+			held.Close()
+		}
+		f.Close()
+		if !errors.Is(err, fs.ErrNotExist) { // or else Reclaim came before the lock
+			return nil, nil, err
+		}
+	}
+}
+
+func removeAbandoned(temp string) {
+	f, err := os.OpenFile(temp, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	if errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
+		return
+	}
+	// The name may have passed to the next write meanwhile.
+	locked, _ := f.Stat()
+	if named, err := os.Stat(temp); err == nil && os.SameFile(locked, named) {
+		_ = os.Remove(temp) // it only takes room
 	}
 }
 

@@ -49,7 +49,8 @@ func Open(dir paths.Data) (*os.File, error) {
 	return lock, nil
 }
 
-// ownFiles are in the folders where people put none, and which have no lock of their own.
+// ownFiles are in the folders where people put none. Commands, the IPAM plugin and an
+// orphaned control process write there without this lock, so Reclaim goes by each file's own.
 var ownFiles = []string{"*", "payload/*/*", "server/*", "server/db/*", "server/tls/*", "agent/*", "agent/cache/*", "agent/etc/containerd/*", "agent/tls/*", "agent/volumes/*"}
 
 func ensureFormat(dir paths.Data) error {

@@ -1,13 +1,17 @@
 package datadir
 
 import (
+	"errors"
+	"io"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"skerry/internal/atomicfile"
 	"skerry/internal/paths"
+	"skerry/internal/version"
 )
 
 func TestOpenLocksAndChecksTheFormat(t *testing.T) {
@@ -32,6 +36,25 @@ func TestOpenLocksAndChecksTheFormat(t *testing.T) {
 	}
 }
 
+func TestOpenSweepsOnlyWhatNobodyIsWriting(t *testing.T) {
+	dir := paths.Data(t.TempDir())
+	content, pipe := io.Pipe()
+	written := make(chan error)
+	go func() { written <- atomicfile.WriteFrom(dir.Join("server/db/live"), content, 0o600) }()
+	_, err := pipe.Write([]byte("begun"))
+	left := dir.Join("server/db/.left.new")
+	if err := errors.Join(err, os.WriteFile(left, nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	lock, err := Open(dir)
+	if err := errors.Join(err, lock.Close(), pipe.Close(), <-written); err != nil {
+		t.Error(err)
+	}
+	if _, err := os.Stat(left); err == nil {
+		t.Error("what a cut left is still there")
+	}
+}
+
 func TestNowNeverPrecedesTheSavedTime(t *testing.T) {
 	dir := paths.Data(t.TempDir())
 	saved := time.Now().AddDate(3, 0, 0).Truncate(time.Second)
@@ -40,6 +63,9 @@ func TestNowNeverPrecedesTheSavedTime(t *testing.T) {
 	}
 	if got := Now(dir); !got.Equal(saved) {
 		t.Errorf("got %v, want %v", got, saved)
+	}
+	if believe(dir, version.BuildTime().Add(-time.Hour)); !Now(dir).Equal(saved) {
+		t.Errorf("after a step to before the build, got %v", Now(dir))
 	}
 	if BelieveClock(dir); Now(dir).After(time.Now()) {
 		t.Errorf("with the clock believed, got %v", Now(dir))
