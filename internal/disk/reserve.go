@@ -18,31 +18,28 @@ const (
 // that something has filled. It is allocated but never written.
 type Reserve string
 
-func (r Reserve) stat() (free uint64, readOnly bool, err error) {
-	var stat unix.Statfs_t
-	if err = unix.Statfs(filepath.Dir(string(r)), &stat); err == nil && (stat.Blocks == 0 || stat.Type == unix.TMPFS_MAGIC) {
-		err = unix.ENOTSUP // it gives no size, or the reserve would be memory
-	}
-	return stat.Bavail * uint64(stat.Bsize), stat.Flags&unix.ST_RDONLY != 0, err
+func (r Reserve) space() (s space, usable bool) {
+	s, err := spaceOf(filepath.Dir(string(r)))
+	return s, err == nil && s.size > 0 && !s.inMemory
 }
 
 // Spend frees the space if the disk is nearly full, and reports whether it did.
 func (r Reserve) Spend() bool {
-	free, _, err := r.stat()
-	return err == nil && free < reserveBytes && os.Remove(string(r)) == nil
+	s, usable := r.space()
+	return usable && s.free < reserveBytes && os.Remove(string(r)) == nil
 }
 
 // Keep takes the space when there is plenty, and says what is wrong with the disk.
 func (r Reserve) Keep() error {
-	free, readOnly, err := r.stat()
+	s, usable := r.space()
 	dir := filepath.Dir(string(r))
 	switch {
-	case err != nil:
-	case readOnly:
+	case !usable:
+	case s.readOnly:
 		return errReadOnly(dir)
-	case free < fullBytes:
+	case s.fullAfter(0):
 		return errFull(dir)
-	case free > 8*reserveBytes:
+	case s.free > 8*reserveBytes:
 		r.take()
 	}
 	return nil
