@@ -12,10 +12,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"skerry/internal/certs"
 	"skerry/internal/health"
+	"skerry/internal/log"
 	"skerry/internal/token"
 	"skerry/internal/version"
 	"skerry/internal/wire"
@@ -49,6 +51,8 @@ func tlsConfig(trusted []*x509.Certificate, proof *tls.Certificate) *tls.Config 
 	}
 }
 
+var warnOfDates sync.Once
+
 // verifyServer does not let a clock that is ahead lock the node out: a chain
 // also passes if it was good when the cluster issued the node's own certificate.
 func verifyServer(chain, trusted []*x509.Certificate, own *x509.Certificate, now time.Time) error {
@@ -60,6 +64,10 @@ func verifyServer(chain, trusted []*x509.Certificate, own *x509.Certificate, now
 	}
 	err := verify(now)
 	if certs.OutOfDate(err) != nil && verify(certs.Issued(own)) == nil {
+		warnOfDates.Do(func() {
+			log.Warnf("The server's certificate %s. It is accepted, since it was valid when this node's was issued. "+
+				"If this clock is right, check the server's, and that nobody poses as the server", certs.Dates(certs.OutOfDate(err), now))
+		})
 		return nil
 	}
 	return err

@@ -3,13 +3,16 @@ package link
 import (
 	"crypto/x509"
 	"errors"
+	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"k8s.io/client-go/util/cert"
 
 	"skerry/internal/certs"
+	"skerry/internal/log"
 	"skerry/internal/wire"
 )
 
@@ -31,6 +34,15 @@ func TestAWrongClockNeitherLocksOutNorEndsTheCheck(t *testing.T) {
 		return must(cert.ParseCertsPEM(must(ca.Sign(certs.Leaf{Hosts: []string{wire.ServerName}}, key.Public(), year(y)))))
 	}
 	server, unjoined := issue(ca, 2010), must(certs.SelfSigned(certs.Leaf{}, key)).Leaf
+	var logged strings.Builder
+	log.SetOutput(&logged)
+	defer log.SetOutput(os.Stderr)
+	warnOfDates = sync.Once{}
+	for i, clock := range []int{2010, 2012, 2013} {
+		if err := verifyServer(server, ca.Chain, server[0], year(clock)); err != nil || strings.Count(logged.String(), "ended on 2011-06-01") != min(i, 1) {
+			t.Errorf("in %d: %v, and the log has %q", clock, err, &logged)
+		}
+	}
 	for name, c := range map[string]struct {
 		own   *x509.Certificate
 		clock int
