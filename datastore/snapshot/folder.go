@@ -14,7 +14,7 @@ import (
 	"skerry/internal/atomicfile"
 )
 
-const draftSuffix, markerSuffix = ".draft", ".upload"
+const draftSuffix, markerSuffix, markerDraftSuffix = ".draft", ".upload", ".mark"
 
 // Folder is a Shelf on this machine.
 type Folder string
@@ -49,20 +49,31 @@ func (f Folder) Remove(_ context.Context, name string) error {
 	return atomicfile.SyncDir(string(f))
 }
 
+// draft is named for the node alone: a series does not show where the node's name begins.
+func (f Folder) draft(node, suffix string) string { return f.path("." + node + suffix) }
+
+// mark makes a marker, which holds the name of its node from the first.
+func (f Folder) mark(node, name string) error {
+	draft := f.draft(node, markerDraftSuffix)
+	if err := atomicfile.Write(draft, []byte(node), 0o600); err != nil {
+		return err
+	}
+	return atomicfile.Rename(draft, f.marker(name))
+}
+
 // reclaim removes what a power cut left of a node's snapshots. Other servers may share the folder.
 func (f Folder) reclaim(node string) {
 	entries, _ := os.ReadDir(string(f)) // saving reports a folder that cannot be read
 	for _, entry := range entries {
-		stem := strings.TrimSuffix(entry.Name(), ".new")
-		if !strings.HasPrefix(stem, ".") {
-			continue
-		}
-		series, left := strings.CutSuffix(stem, draftSuffix)
-		if name, marks := strings.CutSuffix(strings.TrimLeft(stem, "."), markerSuffix); marks {
+		stem, hidden := strings.CutPrefix(strings.TrimSuffix(entry.Name(), ".new"), ".")
+		stem = strings.TrimPrefix(stem, ".")
+		left := stem == node+draftSuffix || stem == node+markerDraftSuffix
+		if name, marks := strings.CutSuffix(stem, markerSuffix); marks {
+			owner, _ := os.ReadFile(f.marker(name))
 			_, err := os.Stat(f.path(name))
-			series, left = Info{Name: name}.Series(), errors.Is(err, fs.ErrNotExist)
+			left = string(owner) == node && errors.Is(err, fs.ErrNotExist)
 		}
-		if left && strings.HasSuffix(series, Series("", node)) {
+		if hidden && left {
 			_ = os.Remove(f.path(entry.Name()))
 		}
 	}
@@ -80,7 +91,7 @@ func (f Folder) waitingSince() time.Time {
 
 // add stores what write produces as the newest of its series, whatever the
 // clock says, so that pruning never takes it for an old one. One call at a time.
-func (f Folder) add(ctx context.Context, series string, now time.Time, compressed, upload bool, write func(io.Writer) error) (Info, error) {
+func (f Folder) add(ctx context.Context, node, series string, now time.Time, compressed, upload bool, write func(io.Writer) error) (Info, error) {
 	list, err := f.List(ctx)
 	if err != nil {
 		return Info{}, err
@@ -93,7 +104,7 @@ func (f Folder) add(ctx context.Context, series string, now time.Time, compresse
 	if compressed {
 		name += compressedSuffix
 	}
-	draft := f.path("." + series + draftSuffix) // servers can share a folder
+	draft := f.draft(node, draftSuffix)
 	content, pipe := io.Pipe()
 	defer content.Close()
 	go func() { pipe.CloseWithError(write(pipe)) }()
@@ -102,7 +113,7 @@ func (f Folder) add(ctx context.Context, series string, now time.Time, compresse
 	}
 	file, err := os.Stat(draft)
 	if err == nil && upload {
-		err = atomicfile.Write(f.marker(name), nil, 0o600)
+		err = f.mark(node, name)
 	}
 	if err != nil {
 		return Info{}, err

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -39,7 +40,7 @@ func TestPruneKeepsWhatWasSavedLast(t *testing.T) {
 	for range 80 {
 		series := []string{"a-b", "a-b-1", "a-b-1800000000"}[random.IntN(3)]
 		now := time.Unix([]int64{0, 1_800_000_000}[random.IntN(2)]+random.Int64N(5), 0)
-		info, err := f.add(t.Context(), series, now, random.IntN(2) == 0, random.IntN(2) == 0, func(io.Writer) error { return nil })
+		info, err := f.add(t.Context(), "b", series, now, random.IntN(2) == 0, random.IntN(2) == 0, func(io.Writer) error { return nil })
 		must(t, err)
 		saved[series] = append(saved[series], info)
 		keep := random.IntN(6)
@@ -65,7 +66,7 @@ func TestPruneKeepsWhatWasSavedLast(t *testing.T) {
 
 func TestAFailedSaveLeavesNothing(t *testing.T) {
 	f := Folder(t.TempDir())
-	_, err := f.add(t.Context(), "a-b", time.Now(), false, true, func(w io.Writer) error {
+	_, err := f.add(t.Context(), "b", "a-b", time.Now(), false, true, func(w io.Writer) error {
 		_, _ = w.Write([]byte("half"))
 		return io.ErrUnexpectedEOF
 	})
@@ -76,11 +77,11 @@ func TestAFailedSaveLeavesNothing(t *testing.T) {
 
 func TestServersCanShareAFolder(t *testing.T) {
 	f := Folder(t.TempDir())
-	first, err := f.add(t.Context(), "a-b", time.Now(), false, false, func(w io.Writer) error {
+	first, err := f.add(t.Context(), "b", "a-b", time.Now(), false, false, func(w io.Writer) error {
 		if _, err := w.Write([]byte("first")); err != nil {
 			return err
 		}
-		_, err := f.add(t.Context(), "a-c", time.Now(), false, false, func(io.Writer) error { return nil })
+		_, err := f.add(t.Context(), "c", "a-c", time.Now(), false, false, func(io.Writer) error { return nil })
 		return err
 	})
 	if names := fileNames(t, f); err != nil || first.SizeBytes != 5 || len(names) != 2 {
@@ -90,12 +91,14 @@ func TestServersCanShareAFolder(t *testing.T) {
 
 func TestOnlyThisNodesLeftoversAreReclaimed(t *testing.T) {
 	f := Folder(t.TempDir())
-	kept := []string{"..a-c.draft.new", ".a-b-1700000000.upload", ".a-c-1700000001.upload", ".a-c.draft", "a-b-1700000000", "a-b.draft"}
-	for _, name := range append([]string{"..a-b.draft.new", ".a-b.draft", ".a-b-1700000001.upload", "..a-b-1700000002.upload.new"}, kept...) {
+	kept := []string{"..big-b.draft.new", ".a-b-1700000000.upload", ".a-big-b-1700000001.upload", ".big-b.draft", "a-b-1700000000", "b.draft"}
+	for _, name := range append([]string{"..b.draft.new", ".b.draft", ".a-b-1700000001.upload", "..b.mark.new"}, kept...) {
 		if err := os.WriteFile(f.path(name), nil, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
+	must(t, errors.Join(f.mark("b", "a-b-1700000000"), f.mark("b", "a-b-1700000001"), f.mark("big-b", "a-big-b-1700000001")))
+	must(t, os.WriteFile(f.draft("b", markerDraftSuffix), nil, 0o600))
 	if f.reclaim("b"); !slices.Equal(fileNames(t, f), kept) {
 		t.Errorf("the folder has %q, want %q", fileNames(t, f), kept)
 	}

@@ -75,7 +75,7 @@ func (s *Service) save(ctx context.Context, with config.Snapshots, retried bool)
 	defer s.writing.Unlock()
 	header := s.Header()
 	Folder(with.Dir).reclaim(header.Node) // a start sees only to the folder in the settings
-	info, err := Folder(with.Dir).add(ctx, Series(with.Name, header.Node), header.Created, with.Compress, retried, func(w io.Writer) error {
+	info, err := Folder(with.Dir).add(ctx, header.Node, Series(with.Name, header.Node), header.Created, with.Compress, retried, func(w io.Writer) error {
 		revision, records, err := s.Store.Dump(ctx)
 		if header.Revision = revision; err != nil {
 			return err

@@ -68,7 +68,7 @@ func TestPowerCut(t *testing.T) {
 	// What cuts leave only now and then.
 	files := []string{
 		dataDir + "/.last-time.new", dataDir + "/server/tls/.gone.crt.new", dataDir + "/agent/tls/.client.key.new",
-		dataDir + "/server/db/snapshots/..once-server.draft.new", dataDir + "/depot/blobs/scratch", "/var/lib/kubelet/.123",
+		dataDir + "/server/db/snapshots/.." + h.Name + ".draft.new", dataDir + "/depot/blobs/scratch", "/var/lib/kubelet/.123",
 		ingestDir + "/torn/ref", layersDir + "/new-1/fs/file", layersDir + "/9999/fs/file",
 	}
 	for _, file := range files {
