@@ -28,12 +28,21 @@ func CompareHosts(a, b string) int {
 
 // CompareRoutes gives the Gateway API's order of precedence, which also suits Ingress.
 func CompareRoutes(a, b Route) int {
+	a, b = ranked(a), ranked(b)
 	kind := map[string]int{Exact: -2, Regexp: -1}
 	length := func(r Route) int { return len(strings.TrimSuffix(r.Path, "/")) }
 	return cmp.Or(
 		CompareHosts(a.Host, b.Host), kind[a.PathType]-kind[b.PathType], length(b)-length(a),
 		min(len(b.Method), 1)-min(len(a.Method), 1), len(b.Headers)-len(a.Headers), len(b.Query)-len(a.Query),
 	)
+}
+
+// ranked puts a gRPC method after any named service, where an HTTP method would be.
+func ranked(r Route) Route {
+	if r.AnyService {
+		r.PathType, r.Path, r.Method = Prefix, "/", r.Path
+	}
+	return r
 }
 
 // Pattern compiles a regular expression that must match a whole value.

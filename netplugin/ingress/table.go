@@ -17,8 +17,11 @@ type Table struct {
 	Ports          []Port         `json:"ports"`
 }
 
-// Port is one that every node listens on.
+// Port is one that every node listens on. A table has one for each address at
+// which a number is served; they agree on TLS.
 type Port struct {
+	// Address is a Gateway's own. Without one, it serves all that no Gateway owns.
+	Address      netip.Addr    `json:"address,omitzero"`
 	Number       uint16        `json:"number"`
 	TLS          bool          `json:"tls,omitempty"`
 	Certificates []Certificate `json:"certificates,omitempty"`
@@ -65,6 +68,8 @@ type Match struct {
 	Method   string      `json:"method,omitempty"`
 	Headers  []Condition `json:"headers,omitempty"`
 	Query    []Condition `json:"query,omitempty"`
+	// AnyService marks the pattern of a gRPC method in whichever service. Only sorting needs it.
+	AnyService bool `json:"-"`
 }
 
 // Condition is on a header or a query parameter.

@@ -11,9 +11,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -91,11 +93,11 @@ type proxy struct {
 	draining sync.WaitGroup
 }
 
-// listener is one port. A change swaps its site, and leaves its connections alone.
+// listener is one port. A change swaps its sites, and leaves its connections alone.
 type listener struct {
 	net.Listener
 	server *http.Server
-	site   atomic.Pointer[site]
+	sites  atomic.Pointer[sites]
 }
 
 func (p *proxy) apply(config ingress.Config) error {
@@ -109,25 +111,23 @@ func (p *proxy) apply(config ingress.Config) error {
 		}
 		return parsed[string(pem)]
 	}
-	sites := map[uint16]*site{}
-	for _, port := range config.Ports {
-		sites[port.Number] = newSite(port, config, p.upstream, load, p.fallback)
-	}
+	wanted := sitesByPort(config.Ports, func(port ingress.Port) *site { return newSite(port, config, p.upstream, load, p.fallback) })
 	p.parsed = parsed
 	for number, l := range p.listeners {
-		if next := sites[number]; next == nil || next.TLS != l.site.Load().TLS {
+		if next := wanted[number]; next == nil || next.shared().TLS != l.sites.Load().shared().TLS {
 			p.close(l)
 			delete(p.listeners, number)
 		}
 	}
 	var errs []error
-	for _, port := range config.Ports {
-		if l := p.listeners[port.Number]; l != nil {
-			l.site.Store(sites[port.Number])
-		} else if l, err := listen(netip.AddrPortFrom(config.Bind, port.Number), sites[port.Number]); err != nil {
+	for _, number := range slices.Sorted(maps.Keys(wanted)) {
+		next := wanted[number]
+		if l := p.listeners[number]; l != nil {
+			l.sites.Store(&next)
+		} else if l, err := listen(netip.AddrPortFrom(config.Bind, number), next); err != nil {
 			errs = append(errs, err)
 		} else {
-			p.listeners[port.Number] = l
+			p.listeners[number] = l
 		}
 	}
 	return errors.Join(errs...)
@@ -143,27 +143,28 @@ func (p *proxy) close(l *listener) {
 	})
 }
 
-func listen(address netip.AddrPort, first *site) (*listener, error) {
+func listen(address netip.AddrPort, first sites) (*listener, error) {
 	socket, err := net.Listen("tcp", address.String())
 	if err != nil {
 		return nil, err
 	}
 	l := &listener{Listener: socket}
-	l.site.Store(first)
+	l.sites.Store(&first)
+	secure := first.shared().TLS
 	l.server = &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { l.site.Load().ServeHTTP(w, r) }),
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { l.sites.Load().ServeHTTP(w, r) }),
 		ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 3 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
 		Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0), // strangers must not fill the log
 	}
 	l.server.Protocols.SetHTTP1(true)
-	l.server.Protocols.SetHTTP2(first.TLS)
-	l.server.Protocols.SetUnencryptedHTTP2(!first.TLS)
-	if !first.TLS {
+	l.server.Protocols.SetHTTP2(secure)
+	l.server.Protocols.SetUnencryptedHTTP2(!secure)
+	if !secure {
 		go func() { _ = l.server.Serve(socket) }()
 		return l, nil
 	}
 	l.server.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		return l.site.Load().certificate(hello), nil
+		return l.sites.Load().at(hello.Conn.LocalAddr()).certificate(hello), nil
 	}}
 	go func() { _ = l.server.ServeTLS(socket, "", "") }()
 	return l, nil

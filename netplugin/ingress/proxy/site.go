@@ -13,7 +13,7 @@ import (
 	"skerry/netplugin/ingress"
 )
 
-// site is what one port serves. It never changes.
+// site is what one port serves at one address. It never changes.
 type site struct {
 	ingress.Port
 	upstream  *upstream

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -29,27 +30,39 @@ type builder struct {
 	services corelisters.ServiceLister
 	secrets  corelisters.SecretLister
 
-	ports map[uint16]*ingress.Port
+	ports map[netip.AddrPort]*ingress.Port
 	// last are each port's routes that take what no other does.
 	last map[uint16][]ingress.Route
 	// keys has the PEM of each certificate that a port names.
 	keys map[string][]byte
 }
 
-func (b *builder) port(number uint16, secure bool) *ingress.Port {
-	if b.ports[number] == nil {
-		b.ports[number] = &ingress.Port{Number: number, TLS: secure}
+// port is at a Gateway's own address, or with the zero address, at the nodes'.
+func (b *builder) port(at netip.Addr, number uint16, secure bool) *ingress.Port {
+	key := netip.AddrPortFrom(at, number)
+	if b.ports[key] == nil {
+		b.ports[key] = &ingress.Port{Address: at, Number: number, TLS: secure}
 	}
-	return b.ports[number]
+	return b.ports[key]
+}
+
+// conflicts looks at every address, since a node has one socket for each number.
+func (b *builder) conflicts(number uint16, secure bool) bool {
+	for _, port := range b.ports {
+		if port.Number == number && port.TLS != secure {
+			return true
+		}
+	}
+	return false
 }
 
 // table returns no port at all until there is a route.
 func (b *builder) table() (ports []ingress.Port) {
 	routed := false
-	for _, number := range slices.Sorted(maps.Keys(b.ports)) {
-		port := *b.ports[number]
+	for _, key := range slices.SortedFunc(maps.Keys(b.ports), netip.AddrPort.Compare) {
+		port := *b.ports[key]
 		slices.SortStableFunc(port.Routes, ingress.CompareRoutes)
-		port.Routes = append(port.Routes, b.last[number]...)
+		port.Routes = appendIf(!port.Address.IsValid(), port.Routes, b.last[port.Number]...)
 		ports, routed = append(ports, port), routed || len(port.Routes) > 0
 	}
 	if !routed {

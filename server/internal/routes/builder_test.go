@@ -2,6 +2,7 @@ package routes
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -49,7 +50,7 @@ func newBuilder(t *testing.T) *builder {
 		services: corelisters.NewServiceLister(indexOf(t, service("namespace: home, name: app", ""), service("namespace: far, name: app", ""),
 			service("namespace: home, name: alias", "type: ExternalName"), service("namespace: home, name: tls, annotations: {"+serversScheme+": https}", ""))),
 		secrets: corelisters.NewSecretLister(indexOf(t, secret("home", "good", testKey), secret("far", "good", testKey), secret("home", "keyless", nil))),
-		ports:   map[uint16]*ingress.Port{}, last: map[uint16][]ingress.Route{}, keys: map[string][]byte{},
+		ports:   map[netip.AddrPort]*ingress.Port{}, last: map[uint16][]ingress.Route{}, keys: map[string][]byte{},
 	}
 }
 

@@ -94,13 +94,21 @@ func ingressNodes(all []*corev1.Node) []*corev1.Node {
 	return nil
 }
 
+func addressesOf(nodes []*corev1.Node) (ips []netip.Addr) {
+	for _, node := range nodes {
+		ips = append(append(ips, wire.NodeAddresses(node, corev1.NodeInternalIP)...), wire.NodeAddresses(node, corev1.NodeExternalIP)...)
+	}
+	return ips
+}
+
 func (c *controller) reconcile(ctx context.Context) error {
 	if err := c.gatewayAPI.follow(ctx); err != nil {
 		return err
 	}
-	nodes := ingressNodes(addon.Sorted(c.nodes.List(labels.Everything())))
+	all := addon.Sorted(c.nodes.List(labels.Everything()))
+	nodes := ingressNodes(all)
 	addresses := addon.PublicAddresses(nodes)
-	b := &builder{services: c.services, secrets: c.secrets, ports: map[uint16]*ingress.Port{}, last: map[uint16][]ingress.Route{}, keys: map[string][]byte{}}
+	b := &builder{services: c.services, secrets: c.secrets, ports: map[netip.AddrPort]*ingress.Port{}, last: map[uint16][]ingress.Route{}, keys: map[string][]byte{}}
 	classes, served := addon.Sorted(c.classes.List(labels.Everything())), map[*networkingv1.Ingress]bool{}
 	for _, in := range addon.Sorted(c.ingresses.List(labels.Everything())) {
 		if !isOurs(in, classes) {
@@ -113,7 +121,7 @@ func (c *controller) reconcile(ctx context.Context) error {
 		}
 	}
 	objects, saveStatuses := c.gatewayAPI.read()
-	(&gatewayBuilder{builder: b, gatewayObjects: objects, namespaces: c.namespaces, addresses: addresses, reserved: c.Reserved}).build()
+	(&gatewayBuilder{builder: b, gatewayObjects: objects, namespaces: c.namespaces, addresses: addresses, nodeAddresses: addressesOf(all), reserved: c.Reserved}).build()
 
 	table := ingress.Table{TrustedProxies: c.TrustedProxies, Ports: b.table()}
 	for _, node := range nodes {

@@ -32,13 +32,14 @@ type gatewayObjects struct {
 	grants   []*api.ReferenceGrant
 }
 
-// gatewayBuilder adds them to a table. Every Gateway shares the nodes' addresses.
+// gatewayBuilder adds them to a table.
 type gatewayBuilder struct {
 	*builder
 	gatewayObjects
 	namespaces corelisters.NamespaceLister
-	addresses  []netip.Addr
 	reserved   func(port int32) bool
+	// addresses are those that Gateways share, and nodeAddresses those that none may own.
+	addresses, nodeAddresses []netip.Addr
 
 	// listeners has those of our Gateways, by NAMESPACE/NAME.
 	listeners map[string][]*listener
@@ -48,6 +49,8 @@ type listener struct {
 	api.Listener
 	gateway *api.Gateway
 	status  *api.ListenerStatus
+	// address is its Gateway's own, if it has one.
+	address netip.Addr
 	// port is nil unless it is served.
 	port *ingress.Port
 }
@@ -69,22 +72,20 @@ func setCondition(conditions *[]metav1.Condition, of metav1.Object, kind string,
 }
 
 func (g *gatewayBuilder) build() {
-	ours := map[api.ObjectName]*fault{}
-	for _, class := range g.classes {
-		if class.Spec.ControllerName != gatewayController {
+	ours := map[api.ObjectName]class{}
+	for _, given := range g.classes {
+		if given.Spec.ControllerName != gatewayController {
 			continue
 		}
-		var refusal *fault
-		if class.Spec.ParametersRef != nil {
-			refusal = faultf(api.GatewayClassReasonInvalidParameters, "Skerry takes no parameters")
-		}
-		setCondition(&class.Status.Conditions, class, "Accepted", refusal)
-		ours[api.ObjectName(class.Name)] = refusal
+		c := readClass(given)
+		setCondition(&given.Status.Conditions, given, "Accepted", c.refusal)
+		ours[api.ObjectName(given.Name)], given.Status.SupportedFeatures = c, supportedFeatures()
 	}
 	g.listeners = map[string][]*listener{}
+	own := g.assignAddresses(ours)
 	for _, gateway := range g.gateways {
-		if refusal, isOurs := ours[gateway.Spec.GatewayClassName]; isOurs {
-			g.addGateway(gateway, cmp.Or(refusal, unsupported(gateway.Spec)))
+		if c, isOurs := ours[gateway.Spec.GatewayClassName]; isOurs {
+			g.addGateway(gateway, c, own[gateway])
 		}
 	}
 	for _, route := range g.http {
@@ -97,8 +98,6 @@ func (g *gatewayBuilder) build() {
 
 func unsupported(spec api.GatewaySpec) *fault {
 	switch {
-	case len(spec.Addresses) > 0:
-		return faultf(api.GatewayReasonUnsupportedAddress, "A Gateway answers on the nodes' addresses, and cannot ask for others")
 	case spec.Infrastructure != nil && spec.Infrastructure.ParametersRef != nil:
 		return faultf(api.GatewayReasonInvalidParameters, "Skerry takes no parameters")
 	case spec.TLS != nil:
@@ -107,16 +106,21 @@ func unsupported(spec api.GatewaySpec) *fault {
 	return nil
 }
 
-func (g *gatewayBuilder) addGateway(gateway *api.Gateway, refusal *fault) {
+func (g *gatewayBuilder) addGateway(gateway *api.Gateway, c class, own netip.Addr) {
+	refusal := cmp.Or(c.refusal, c.checkAddresses(gateway.Spec.Addresses), unsupported(gateway.Spec))
+	var homeless *fault
+	if c.pool != nil && !own.IsValid() {
+		homeless = unassigned(gateway)
+	}
 	status, before := &gateway.Status, gateway.Status.Listeners
 	status.Listeners = make([]api.ListenerStatus, len(gateway.Spec.Listeners))
 	accepted, served := 0, 0
 	for i, spec := range gateway.Spec.Listeners {
-		l := &listener{Listener: spec, gateway: gateway, status: &status.Listeners[i]}
+		l := &listener{Listener: spec, gateway: gateway, status: &status.Listeners[i], address: own}
 		if l.status.Name = spec.Name; slices.ContainsFunc(before, l.sameName) {
 			l.status.Conditions = before[slices.IndexFunc(before, l.sameName)].Conditions
 		}
-		if g.addListener(l, refusal) {
+		if g.addListener(l, refusal, homeless) {
 			accepted++
 		}
 		if l.port != nil {
@@ -132,33 +136,38 @@ func (g *gatewayBuilder) addGateway(gateway *api.Gateway, refusal *fault) {
 		meta.FindStatusCondition(status.Conditions, "Accepted").Reason = string(api.GatewayReasonListenersNotValid)
 	}
 	var idle *fault
-	status.Addresses = nil
+	// Its own address stays in the status, which is the only record of it.
+	addresses := appendIf(own.IsValid(), nil, own)
 	switch {
+	case homeless != nil:
+		idle = homeless
 	case served == 0:
 		idle = faultf(api.GatewayReasonInvalid, "No listener is served")
 	case len(g.addresses) == 0:
 		idle = faultf(api.GatewayReasonAddressNotAssigned, "No ingress node is ready")
-	default:
-		for _, ip := range g.addresses[:min(len(g.addresses), maxAddresses)] {
-			status.Addresses = append(status.Addresses, api.GatewayStatusAddress{Type: new(api.IPAddressType), Value: ip.String()})
-		}
+	case !own.IsValid():
+		addresses = g.addresses[:min(len(g.addresses), maxAddresses)]
+	}
+	status.Addresses = nil
+	for _, ip := range addresses {
+		status.Addresses = append(status.Addresses, api.GatewayStatusAddress{Type: new(api.IPAddressType), Value: ip.String()})
 	}
 	setCondition(&status.Conditions, gateway, "Programmed", idle)
 }
 
 func (l *listener) sameName(status api.ListenerStatus) bool { return status.Name == l.Name }
 
-func (g *gatewayBuilder) addListener(l *listener, refusal *fault) (accepted bool) {
+func (g *gatewayBuilder) addListener(l *listener, refusal, homeless *fault) (accepted bool) {
 	secure := l.Protocol == api.HTTPSProtocolType
 	var conflict *fault
-	switch existing := g.ports[uint16(l.Port)]; {
+	switch {
 	case l.Protocol != api.HTTPProtocolType && !secure:
 		refusal = faultf(api.ListenerReasonUnsupportedProtocol, "Skerry serves HTTP and HTTPS")
 	case g.reserved(l.Port):
 		refusal = faultf(api.ListenerReasonPortUnavailable, "Skerry itself needs port %d", l.Port)
 	case secure && l.TLS != nil && len(l.TLS.Options) > 0:
 		refusal = faultf("UnsupportedValue", "Skerry knows no TLS options")
-	case existing != nil && existing.TLS != secure:
+	case g.conflicts(uint16(l.Port), secure):
 		conflict = faultf(api.ListenerReasonProtocolConflict, "Port %d already serves another protocol", l.Port)
 		refusal = &fault{string(api.ListenerReasonPortUnavailable), conflict.message}
 	}
@@ -168,11 +177,11 @@ func (g *gatewayBuilder) addListener(l *listener, refusal *fault) (accepted bool
 	if secure {
 		keys, badKeys = g.listenerKeys(l)
 	}
-	unserved := cmp.Or(refusal, badKeys)
+	unserved := cmp.Or(refusal, homeless, badKeys)
 	if unserved != nil {
 		unserved = &fault{string(api.ListenerReasonInvalid), unserved.message}
 	} else {
-		l.port = g.port(uint16(l.Port), secure)
+		l.port = g.port(l.address, uint16(l.Port), secure)
 		for i, pem := range keys {
 			ref := l.TLS.CertificateRefs[i]
 			g.addCertificate(l.port, string(ptr.Deref(l.Hostname, "")), namespaceOr(ref.Namespace, l.gateway), string(ref.Name), pem)

@@ -54,7 +54,7 @@ func TestGateway(t *testing.T) {
 		"grant of another": {rule: farApp, grantFrom: "HTTPRoute", grantTo: "kind: Service, name: other", wantRoute: "RefNotPermitted", routes: "80 />"},
 		"grant to another": {rule: farApp, grantFrom: "GRPCRoute", grantTo: "kind: Service", wantRoute: "RefNotPermitted", routes: "80 />"},
 		"unknown filter":   {rule: "filters: [{type: ExternalAuth}], backendRefs: [{name: app, port: 80}]", wantRoute: "UnsupportedValue", routes: "80 />500"},
-		"bad pattern":      {rule: `matches: [{path: {type: RegularExpression, value: "("}}]`, wantRoute: "UnsupportedValue"},
+		"bad pattern":      {rule: `matches: [{path: {type: RegularExpression, value: "/a/(?!b)"}}]`, wantRoute: "UnsupportedValue", routes: "80 /a/.*>500"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			gateway := parse[api.Gateway](t, "{metadata: {namespace: home, name: main}, spec: {gatewayClassName: skerry, listeners: [{name: first, %s}]}}", cmp.Or(c.listener, plain))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,7 +64,7 @@ func (b *builder) addIngress(in *networkingv1.Ingress) (served bool, complaints 
 		fallback := route("", ingress.Match{PathType: ingress.Prefix, Path: "/"}, *in.Spec.DefaultBackend)
 		b.last[httpPort], b.last[httpsPort] = appendIf(plain, b.last[httpPort], fallback), appendIf(secure, b.last[httpsPort], fallback)
 	}
-	open, closed := b.port(httpPort, false), b.port(httpsPort, true) // Ingresses come first, so they get both
+	open, closed := b.port(netip.Addr{}, httpPort, false), b.port(netip.Addr{}, httpsPort, true) // Ingresses come first, so they get both
 	open.Routes, closed.Routes = appendIf(plain, open.Routes, routes...), appendIf(secure, closed.Routes, routes...)
 
 	for _, entry := range in.Spec.TLS {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,10 +19,11 @@ func (g *gatewayBuilder) httpRoute(route *api.HTTPRoute) *candidate {
 	c := &candidate{Object: route, kind: "HTTPRoute", parents: route.Spec.ParentRefs, hostnames: route.Spec.Hostnames, status: &route.Status.RouteStatus}
 	for _, rule := range route.Spec.Rules {
 		var matches []ingress.Match
+		var p patterns
 		for _, match := range rule.Matches {
-			matches = append(matches, httpMatch(match))
+			matches = append(matches, p.httpMatch(match))
 		}
-		g.addRule(c, rule, matches)
+		g.addRule(c, rule, matches, p.bad)
 	}
 	return c
 }
@@ -43,16 +43,17 @@ func (g *gatewayBuilder) grpcRoute(route *api.GRPCRoute) *candidate {
 			same.BackendRefs = append(same.BackendRefs, api.HTTPBackendRef{BackendRef: ref.BackendRef, Filters: filters(ref.Filters)})
 		}
 		var matches []ingress.Match
+		var p patterns
 		for _, match := range rule.Matches {
-			matches = append(matches, grpcMatch(match))
+			matches = append(matches, p.grpcMatch(match))
 		}
-		g.addRule(c, same, matches)
+		g.addRule(c, same, matches, p.bad)
 	}
 	return c
 }
 
 // addRule has a rule that cannot be honoured answer with an error: it may have been meant to protect.
-func (g *gatewayBuilder) addRule(c *candidate, rule api.HTTPRouteRule, matches []ingress.Match) {
+func (g *gatewayBuilder) addRule(c *candidate, rule api.HTTPRouteRule, matches []ingress.Match, badMatch *fault) {
 	var route ingress.Route
 	var unsupported *fault
 	if route.Filters, unsupported = filtersOf(rule.Filters); rule.Retry != nil || rule.SessionPersistence != nil {
@@ -72,25 +73,12 @@ func (g *gatewayBuilder) addRule(c *candidate, rule api.HTTPRouteRule, matches [
 		backend.Weight, backend.Filters, backend.H2C = ptr.Deref(ref.Weight, 1), filters, backend.H2C || c.kind == "GRPCRoute"
 		route.Backends, unsupported, c.unresolved = append(route.Backends, backend), cmp.Or(unsupported, bad), cmp.Or(c.unresolved, unresolved)
 	}
-	if unsupported != nil {
+	if unsupported = cmp.Or(badMatch, unsupported); unsupported != nil {
 		route, c.unsupported = ingress.Route{Status: http.StatusInternalServerError}, cmp.Or(c.unsupported, unsupported)
 	}
-	for _, route.Match = range appendIf(len(matches) == 0, matches, httpMatch(api.HTTPRouteMatch{})) {
-		if err := checkPatterns(route.Match); err != nil {
-			c.unsupported = cmp.Or(c.unsupported, faultf(api.RouteReasonUnsupportedValue, "%v", err))
-			continue
-		}
+	for _, route.Match = range appendIf(len(matches) == 0, matches, ingress.Match{PathType: ingress.Prefix, Path: "/"}) {
 		c.routes = append(c.routes, route)
 	}
-}
-
-func checkPatterns(match ingress.Match) error {
-	for _, c := range slices.Concat(match.Headers, match.Query, []ingress.Condition{{Value: match.Path, Regexp: match.PathType == ingress.Regexp}}) {
-		if _, err := ingress.Pattern(c.Value); c.Regexp && err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (g *gatewayBuilder) routeBackend(c *candidate, ref api.BackendObjectReference) (ingress.Backend, *fault) {
@@ -111,17 +99,19 @@ func (g *gatewayBuilder) routeBackend(c *candidate, ref api.BackendObjectReferen
 	return backend, nil
 }
 
-func httpMatch(given api.HTTPRouteMatch) ingress.Match {
+func (p *patterns) httpMatch(given api.HTTPRouteMatch) ingress.Match {
 	path := ptr.Deref(given.Path, api.HTTPPathMatch{})
 	match := ingress.Match{PathType: ingress.Regexp, Path: ptr.Deref(path.Value, "/"), Method: string(ptr.Deref(given.Method, ""))}
 	if kind := ptr.Deref(path.Type, api.PathMatchPathPrefix); kind != api.PathMatchRegularExpression {
 		match.PathType, match.Path = map[bool]string{true: ingress.Exact, false: ingress.Prefix}[kind == api.PathMatchExact], unescape(match.Path)
+	} else {
+		match.Path = p.check(match.Path)
 	}
 	for _, h := range given.Headers {
-		match.Headers = append(match.Headers, ingress.Condition{Name: string(h.Name), Value: h.Value, Regexp: ptr.Deref(h.Type, "") == api.HeaderMatchRegularExpression})
+		match.Headers = append(match.Headers, p.condition(string(h.Name), h.Value, ptr.Deref(h.Type, "") == api.HeaderMatchRegularExpression))
 	}
 	for _, q := range given.QueryParams {
-		match.Query = append(match.Query, ingress.Condition{Name: string(q.Name), Value: q.Value, Regexp: ptr.Deref(q.Type, "") == api.QueryParamMatchRegularExpression})
+		match.Query = append(match.Query, p.condition(string(q.Name), q.Value, ptr.Deref(q.Type, "") == api.QueryParamMatchRegularExpression))
 	}
 	return match
 }
@@ -133,22 +123,22 @@ func unescape(path string) string {
 	return path
 }
 
-func grpcMatch(given api.GRPCRouteMatch) (match ingress.Match) {
+func (p *patterns) grpcMatch(given api.GRPCRouteMatch) (match ingress.Match) {
 	method := ptr.Deref(given.Method, api.GRPCMethodMatch{})
 	service, name := strings.TrimPrefix(ptr.Deref(method.Service, ""), "."), ptr.Deref(method.Method, "")
 	const anything = "[^/]+"
 	switch {
 	case ptr.Deref(method.Type, "") == api.GRPCMethodMatchRegularExpression:
-		match = ingress.Match{PathType: ingress.Regexp, Path: "/(?:" + ptr.Deref(method.Service, anything) + ")/(?:" + cmp.Or(name, anything) + ")"}
+		match = ingress.Match{PathType: ingress.Regexp, Path: "/(?:" + p.check(ptr.Deref(method.Service, anything)) + ")/(?:" + p.check(cmp.Or(name, anything)) + ")", AnyService: method.Service == nil}
 	case name == "":
 		match = ingress.Match{PathType: ingress.Prefix, Path: "/" + service}
 	case service == "":
-		match = ingress.Match{PathType: ingress.Regexp, Path: "/" + anything + "/" + regexp.QuoteMeta(name)}
+		match = ingress.Match{PathType: ingress.Regexp, Path: "/" + anything + "/" + regexp.QuoteMeta(name), AnyService: true}
 	default:
 		match = ingress.Match{PathType: ingress.Exact, Path: "/" + service + "/" + name}
 	}
 	for _, h := range given.Headers {
-		match.Headers = append(match.Headers, ingress.Condition{Name: string(h.Name), Value: h.Value, Regexp: ptr.Deref(h.Type, "") == api.GRPCHeaderMatchRegularExpression})
+		match.Headers = append(match.Headers, p.condition(string(h.Name), h.Value, ptr.Deref(h.Type, "") == api.GRPCHeaderMatchRegularExpression))
 	}
 	return match
 }
