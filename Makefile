@@ -41,6 +41,15 @@ test-soak:
 	mkdir -p .cache/soak
 	SKERRY_SUITE=soak $(MAKE) test-cluster TESTFLAGS="-v -run '^TestSoak' -timeout 0 -artifacts -outputdir '$(CURDIR)/.cache/soak' $(TESTFLAGS)"
 
+# Others' suites, described in docs/conformance.md. FOCUS is a pattern for their tests' names.
+.PHONY: conformance-gateway conformance-cri
+conformance-gateway: TESTS = Gateway
+conformance-cri: TESTS = CRI
+conformance-gateway conformance-cri: build bin/workload
+	@scripts/deps.sh test
+	@scripts/suites.sh $(@:conformance-%=%)
+	export SKERRY_SUITE=$@ SKERRY_FOCUS='$(FOCUS)' && $(GO) test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -count=1 -v -timeout 60m -run '^Test$(TESTS)$$' ./tests/suites
+
 test-vm: build
 	@scripts/vm.sh
 

@@ -110,6 +110,9 @@ func (f File) header(file string) *tar.Header {
 	if f.Mode&fs.ModeSticky != 0 {
 		h.Mode |= 0o1000
 	}
+	if f.Mode&fs.ModeSetuid != 0 {
+		h.Mode |= 0o4000
+	}
 	switch {
 	case f.Link != "":
 		h.Typeflag, h.Linkname = tar.TypeSymlink, f.Link

@@ -1,0 +1,44 @@
+#!/bin/sh
+# Builds the Gateway API's conformance suite, or critest, in .cache/suites/bin,
+# with the programs of its stand-in images.
+set -eu
+cd "$(dirname "$0")/.."
+. scripts/goenv.sh
+
+work=.cache/suites
+mkdir -p "$work/bin"
+
+# The suites need modules that Skerry does not. They are added to a copy of
+# go.mod, which still shares the build cache.
+cp go.mod go.sum "$work/"
+GOFLAGS="$GOFLAGS -mod=mod -modfile=$work/go.mod"
+
+version() { go list -m -f '{{.Version}}' "$1"; }
+folder() { go list -m -f '{{.Dir}}' "$1"; }
+build() { go build -ldflags '-s -w' -o "$work/bin/$1" "$2"; }
+suite() {
+	echo "Building $2"
+	go test -c -vet=off -ldflags '-s -w' -o "$work/bin/$1" "$2"
+}
+
+case ${1:-} in
+gateway)
+	module=sigs.k8s.io/gateway-api/conformance
+	go mod edit -require "$module@$(version sigs.k8s.io/gateway-api)"
+	suite gateway.test $module
+	build echo-basic $module/echo-basic
+	build coredns ./tests/suites/testdata/coredns
+	;;
+cri)
+	suite critest sigs.k8s.io/cri-tools/cmd/critest
+	ln -sfn "$(folder sigs.k8s.io/cri-tools)" "$work/cri-tools"
+	kubernetes=$(folder k8s.io/kubernetes)
+	gcc -Os -static -s -o "$work/bin/pause" "$kubernetes/build/pause/linux/pause.c"
+	build nonewprivs k8s.io/kubernetes/test/images/nonewprivs
+	scripts/debs.sh cri apache2-bin busybox nginx procps util-linux
+	;;
+*)
+	echo "Usage: $0 gateway|cri" >&2
+	exit 2
+	;;
+esac
