@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-soak test-vm fuzz release release-check lint bench notices messages clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-guides test-soak test-vm fuzz release release-check lint bench notices messages clean
 
 build:
 	@scripts/deps.sh build
@@ -30,7 +30,8 @@ test-robustness: TESTS = Robustness
 test-addons: TESTS = Addon
 test-airgap: TESTS = Airgap
 test-faults: TESTS = Faults
-test-links test-control test-robustness test-addons test-airgap test-faults:
+test-guides: TESTS = Guides
+test-links test-control test-robustness test-addons test-airgap test-faults test-guides:
 	$(if $(filter test-control,$@),@scripts/conda.sh seaweedfs weed seaweedfs && scripts/datastores.sh)
 	$(if $(filter test-addons,$@),@scripts/conda.sh helm helm kubernetes-helm)
 	SKERRY_SUITE=$(@:test-%=%) $(MAKE) test-cluster TESTFLAGS="-v -run '^Test$(TESTS)' -timeout 2h $(TESTFLAGS)"
