@@ -29,8 +29,10 @@ const headroomBytes = 8 << 20
 // would take all of the space that Skerry has reserved for a start.
 func init() { wal.SegmentSizeBytes = 16 << 20 }
 
-func (e *Etcd) checkDisk() error {
-	if err := disk.Takes(string(e.Dir), 0); err != nil {
+func (e *Etcd) checkDisk() error { return e.checkRoom(0) }
+
+func (e *Etcd) checkRoom(bytes int64) error {
+	if err := disk.Takes(string(e.Dir), bytes); err != nil {
 		return fmt.Errorf("the datastore takes no writes: %w", err)
 	}
 	return nil
@@ -38,7 +40,11 @@ func (e *Etcd) checkDisk() error {
 
 // awaitDisk holds back a start that could only end in a crash.
 func (e *Etcd) awaitDisk(ctx context.Context, report func(error)) error {
-	for err := e.checkDisk(); err != nil; err = e.checkDisk() {
+	bytes := wal.SegmentSizeBytes
+	if !e.Dir.HasEtcd() {
+		bytes *= 2 // the first segment, and the next
+	}
+	for err := e.checkRoom(bytes); err != nil; err = e.checkRoom(bytes) {
 		if report(err); !supervise.Sleep(ctx, time.Second) {
 			return ctx.Err()
 		}
