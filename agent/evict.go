@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	continuity "github.com/containerd/continuity/fs"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +28,9 @@ import (
 
 // blamePercent is the share of a full disk from which a pod counts as having filled it.
 const blamePercent = 20
+
+// criticalPriority is that of system-cluster-critical. The kubelet evicts no such pod either.
+const criticalPriority = 2_000_000_000
 
 // guardDisk evicts a pod that has filled the disk of the data directory. The
 // kubelet's thresholds would evict pod after pod, whatever had filled it.
@@ -63,8 +65,10 @@ func (n *node) largestPod(ctx context.Context) (largest *corev1.Pod, most int64)
 		log.Debugf("Measuring containers: %v", err)
 	}
 	for _, pod := range n.hub.Pods() {
-		usage, _ := continuity.DiskUsage(ctx, n.emptyDirs(pod)...) // then the next round measures again
-		if used := usage.Size + layers[string(pod.UID)]; used > most {
+		if pod.Spec.Priority != nil && *pod.Spec.Priority >= criticalPriority {
+			continue
+		}
+		if used := disk.Usage(ctx, n.emptyDirs(pod)...) + layers[string(pod.UID)]; used > most {
 			largest, most = pod, used
 		}
 	}
@@ -108,9 +112,11 @@ func (n *node) markEvicted(ctx context.Context, pod *corev1.Pod, why string) err
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return nil
 	}
+	const reason = "Evicted"
+	n.hub.KeepFailed(pod.UID, reason, why)
 	patch, err := json.Marshal(map[string]any{
 		"metadata": map[string]any{"uid": pod.UID},
-		"status": corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: why, Conditions: []corev1.PodCondition{{
+		"status": corev1.PodStatus{Phase: corev1.PodFailed, Reason: reason, Message: why, Conditions: []corev1.PodCondition{{
 			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonTerminationByKubelet, Message: why, LastTransitionTime: metav1.Now(),
 		}}},
 	})

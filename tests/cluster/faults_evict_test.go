@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func TestFaultsOnlyAPodThatFillsTheDiskIsEvicted(t *testing.T) {
 			c.Server.WaitForLog(t, "Evicting pod "+c.Namespace+"/"+hog.name)
 			harness.Eventually(t, "the space to be free", func() error { return disk.NeedRoom(h.Path(dataDir), 4<<30) })
 			c.WaitForPod(t, hog.name, "to have ended, and say why", func(pod *corev1.Pod) bool {
-				return pod.Status.Phase == corev1.PodFailed && !harness.IsReady(pod) &&
+				return pod.Status.Phase == corev1.PodFailed && pod.Status.Reason == "Evicted" && !harness.IsReady(pod) &&
 					slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return strings.Contains(c.Message, "the disk is full") })
 			})
 			t.Log(c.Kubectl(t, "get", "pods"))
@@ -53,6 +54,23 @@ func TestFaultsOnlyAPodThatFillsTheDiskIsEvicted(t *testing.T) {
 			t.Error("the disk has not stayed full")
 		}
 		harness.Must(t, os.Remove(h.Path(filler)))
+	})
+	step(t, "a critical pod", func(t *testing.T) {
+		h.Sync(t)
+		pod := withScratch(harness.Pod("critical", "fill", "/scratch/all"))
+		pod.Spec.PriorityClassName = "system-cluster-critical"
+		harness.Eventually(t, "the API to take writes again", func() error {
+			_, err := createConfigMap(t.Context(), c, "again")
+			return err
+		})
+		c.CreatePod(t, pod)
+		harness.Eventually(t, "the disk to be full", func() error {
+			if _, full := disk.Full(h.Path(dataDir)); !full {
+				return errors.New("it has room")
+			}
+			return nil
+		})
+		time.Sleep(25 * time.Second)
 	})
 	if log := c.Server.Log(t); strings.Count(log, "Evicting pod") != 2 {
 		t.Errorf("want two evictions:\n%s", log)

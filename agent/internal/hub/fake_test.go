@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -90,6 +91,18 @@ func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		_ = setKind(token)
 		replyWith(http.StatusCreated, token).write(w)
+		return
+	}
+	if resource == "status" && r.Method == http.MethodPatch {
+		pods, _ := s.state("pods")
+		patch, _ := io.ReadAll(r.Body)
+		pod, err := patched(pods[path.Base(path.Dir(r.URL.Path))].(*corev1.Pod), r.Header.Get("Content-Type"), patch)
+		if err != nil {
+			replyError(err).write(w)
+			return
+		}
+		s.record("pods", watch.Modified, clone(pod))
+		replyWith(http.StatusOK, pod).write(w)
 		return
 	}
 	if r.FormValue("watch") == "" {

@@ -32,6 +32,8 @@ const maxRequestBytes = 3 << 20
 type exchange struct {
 	// first may answer in the server's place.
 	first func() *reply
+	// send may give the server another body than the client's.
+	send func() []byte
 	// instead may answer when the server does not.
 	instead func() *reply
 	// keep sees what the server returned, which is nil if it has no such object.
@@ -173,6 +175,9 @@ func (h *Hub) attempt(r *http.Request, body []byte, x exchange) *reply {
 	}
 	h.mu.Lock()
 	session := h.session
+	if x.send != nil {
+		body = x.send()
+	}
 	h.mu.Unlock()
 	if session == nil {
 		return locked(x.instead)

@@ -126,6 +126,37 @@ func TestAFinishedPodStaysFinishedAndItsSecretGoes(t *testing.T) {
 	}
 }
 
+func TestTheKubeletCannotUndoAnEviction(t *testing.T) {
+	for _, online := range []bool{true, false} {
+		server := newFakeServer(t)
+		want := map[string]string{"hog": "Failed/Evicted/full", "other": "Running//"}
+		for name := range want {
+			server.record("pods", watch.Added, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)},
+				Status:     corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "full", PodIP: "10.42.0.2"},
+			})
+		}
+		server.setLink(true)
+		h, client, _ := boot(t, server, t.TempDir())
+		eventually(t, "the pods", func() bool { return len(h.Pods()) == len(want) })
+		if !online {
+			server.setLink(false)
+		}
+		h.KeepFailed("hog", "Evicted", "full")
+		for name := range want {
+			pod, err := client.CoreV1().Pods("default").Patch(t.Context(), name, types.StrategicMergePatchType,
+				[]byte(`{"status":{"phase":"Running","reason":null,"message":null,"podIP":null,"hostIP":"192.0.2.1"}}`), metav1.PatchOptions{}, "status")
+			must(t, err)
+			if s := pod.Status; fmt.Sprintf("%s/%s/%s", s.Phase, s.Reason, s.Message) != want[name] || s.PodIP != "" || s.HostIP == "" {
+				t.Errorf("online %v: %s has %+v", online, name, s)
+			}
+		}
+		if stored, _ := server.state("pods"); (stored["hog"].(*corev1.Pod).Status.HostIP != "") != online {
+			t.Errorf("online %v: the server has %+v", online, stored["hog"])
+		}
+	}
+}
+
 func TestHeartbeatsCauseNoWrite(t *testing.T) {
 	server := newFakeServer(t)
 	beat := func(second int64, status corev1.ConditionStatus) {

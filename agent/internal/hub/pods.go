@@ -27,6 +27,8 @@ type podMemory struct {
 	confirmed, reportedOnline bool
 	// maybeUnready is whether the kubelet's last report may have said so.
 	maybeUnready bool
+	// failure is what KeepFailed adds to each patch of the pod's status.
+	failure []byte
 }
 
 func newPodMemory() *podMemory {

@@ -55,14 +55,35 @@ func (h *Hub) getPodExchange(ref Ref) exchange {
 	}}
 }
 
+// KeepFailed has every patch of a pod's status say that it has failed, and why.
+// Until the kubelet next syncs the pod, it would put back the phase that it has
+// cached. That cache ends with this process, so the disk need not know.
+func (h *Hub) KeepFailed(pod types.UID, reason, message string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	status := map[string]any{"phase": corev1.PodFailed, "reason": reason, "message": message}
+	h.memoryOf(pod).failure, _ = json.Marshal(map[string]any{"status": status}) // it has only strings
+}
+
+func (h *Hub) withFailure(pod object, patch []byte) []byte {
+	if pod == nil || h.memoryOf(pod.GetUID()).failure == nil {
+		return patch
+	}
+	if both, err := jsonpatch.MergeMergePatches(patch, h.memoryOf(pod.GetUID()).failure); err == nil {
+		return both
+	}
+	return patch // which is malformed, and will be refused
+}
+
 func (h *Hub) podStatusExchange(ref Ref, patch []byte) exchange {
 	name := nameOf(ref.Namespace, ref.Name)
+	send := func() []byte { return h.withFailure(h.pods.objects[name], patch) }
 	local := func() *reply {
 		pod, ok := h.pods.shown[name].(*corev1.Pod)
 		if !ok {
 			return h.refuseOffline()
 		}
-		next, err := patched(pod, string(types.StrategicMergePatchType), patch)
+		next, err := patched(pod, string(types.StrategicMergePatchType), send())
 		if err == nil && next.UID != pod.UID {
 			err = errors.New("the status is of an earlier pod of this name")
 		}
@@ -79,7 +100,7 @@ func (h *Hub) podStatusExchange(ref Ref, patch []byte) exchange {
 			h.memoryOf(pod.GetUID()).maybeUnready = !isReady(pod)
 		}
 	}
-	return exchange{instead: local, keep: keep, first: func() *reply {
+	return exchange{send: send, instead: local, keep: keep, first: func() *reply {
 		if pod := h.pods.objects[name]; pod != nil && h.session != nil {
 			memory := h.memoryOf(pod.GetUID())
 			memory.reportedOnline, memory.maybeUnready = true, true // until the server's answer says otherwise
