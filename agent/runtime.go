@@ -152,7 +152,7 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := payload.Unpack(r.payloadDir); err != nil {
 		return err
 	}
-	if err := cri.Reclaim(ctx, r.DataDir.Containerd()); err != nil {
+	if err := cri.Reclaim(ctx, r.DataDir.Containerd(), r.Node.Snapshotter); err != nil {
 		log.Debugf("Removing what containerd left half made: %v", err)
 	}
 	// containerd looks a shim up by name to ask what it supports, and NVIDIA's runtime looks up runc.

@@ -101,7 +101,8 @@ func TestFaultsDamagedFiles(t *testing.T) {
 		c.Server.Stop(t)
 		const otherSnapshotter = dataDir + "/agent/containerd/io.containerd.snapshotter.v1.native"
 		h.WriteFile(t, otherSnapshotter+"/snapshots/1/file", "", 0o600)
-		h.WriteFile(t, otherSnapshotter+"/metadata.db", "", 0o600)
+		h.WriteFile(t, otherSnapshotter+"/metadata.db", h.ReadFile(t, containerdSnapshots), 0o600)
+		scramble(t, h, otherSnapshotter+"/metadata.db", 2*pageSize, 1<<30) // it still opens
 		c = harness.StartCluster(t, h)
 		expectSameRun(t, run, h.Call(t, url))
 		harness.Eventually(t, "the unused payload to go", func() error {

@@ -16,11 +16,11 @@ import (
 )
 
 // Reclaim removes what a power cut left half made under the root of a containerd that is not running.
-func Reclaim(ctx context.Context, root string) error {
+// The snapshotter's database must have been checked, for a damaged page crashes its reader.
+func Reclaim(ctx context.Context, root, snapshotter string) error {
 	return errors.Join(
 		reclaimDownloads(filepath.Join(root, "io.containerd.content.v1.content", "ingest")),
-		reclaimLayers(ctx, filepath.Join(root, "io.containerd.snapshotter.v1.overlayfs")),
-		reclaimLayers(ctx, filepath.Join(root, "io.containerd.snapshotter.v1.native")))
+		reclaimLayers(ctx, filepath.Join(root, "io.containerd.snapshotter.v1."+snapshotter)))
 }
 
 // reclaimDownloads removes the unfinished blobs whose notes never reached the
