@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 
+	"skerry/internal/supervise"
 	"skerry/tests/harness"
 )
 
@@ -193,11 +196,45 @@ func (s *diskSite) full(t *testing.T) {
 	s.expectRecovery(t, "after-full")
 }
 
+// amidWrites has a client write all through a fault and the recovery from it.
+// Then it cuts the power, with nothing stopped or synced, and wants every write.
+func (s *diskSite) amidWrites(t *testing.T, faultAndRecovery func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer cancel()
+	writes := map[string]*corev1.ConfigMap{}
+	writer.Go(func() {
+		for ok := true; ok; ok = supervise.Sleep(ctx, 200*time.Millisecond) {
+			if write, err := createConfigMap(ctx, s.Cluster, t.Name()); err == nil {
+				writes[write.Name] = write
+			}
+		}
+	})
+	faultAndRecovery()
+	harness.Must(t, s.PowerCut())
+	cut := time.Now().Truncate(time.Second)
+	cancel()
+	writer.Wait()
+	harness.Must(t, s.Boot())
+	s.Cluster = harness.StartCluster(t, s.Host, s.flags...)
+	expectWrites(t, s.Cluster, writes)
+	maps.Copy(s.acknowledged, writes)
+	s.WaitForPod(t, "web", "to run again", func(pod *corev1.Pod) bool {
+		return harness.IsReady(pod) && slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+			return c.State.Running != nil && !c.State.Running.StartedAt.Time.Before(cut)
+		})
+	})
+	s.run, s.control = s.Call(t, s.url), s.controlPID(t)
+}
+
 func (s *diskSite) slow(t *testing.T) {
-	restore := s.SlowDisk(t)
-	s.writeAndList(t)
-	restore()
-	s.expectRecovery(t, "after-slow")
+	s.amidWrites(t, func() {
+		restore := s.SlowDisk(t)
+		s.writeAndList(t)
+		restore()
+		s.expectRecovery(t, "after-slow")
+	})
 }
 
 func (s *diskSite) bootFull(t *testing.T) {
@@ -288,10 +325,12 @@ func TestFaultsDisk(t *testing.T) {
 		// More readers would open more connections, and a frozen disk, unlike a slow one, holds that up.
 		defer func(usual int) { s.readers = usual }(s.readers)
 		s.readers = 1
-		thaw := s.StallDisk(t)
-		s.expectServiceFor(t, 75*time.Second)
-		thaw()
-		s.expectRecovery(t, "after-stall")
+		s.amidWrites(t, func() {
+			thaw := s.StallDisk(t)
+			s.expectServiceFor(t, 75*time.Second)
+			thaw()
+			s.expectRecovery(t, "after-stall")
+		})
 	})
 	step(t, "a boot on a full disk", s.bootFull)
 

@@ -152,7 +152,12 @@ func (x *cutter) restart(t *testing.T, h *harness.Host, flags ...string) *harnes
 func (x *cutter) verify(t *testing.T, h *harness.Host, server *harness.Process) *harness.Cluster {
 	t.Helper()
 	c := reconnect(t, h, server)
-	expectWrites(t, c, x.acknowledged)
+	if len(x.acknowledged) > 0 {
+		expectWrites(t, c, x.acknowledged)
+	} else {
+		_, err := createConfigMap(t.Context(), c, "after the cut")
+		harness.Must(t, err)
+	}
 	expectNone(t, "temporary files", func() []string { return temporaryFiles(h) })
 	return c
 }

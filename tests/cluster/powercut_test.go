@@ -63,6 +63,9 @@ func createConfigMap(ctx context.Context, c *harness.Cluster, text string) (*cor
 
 func expectWrites(t *testing.T, c *harness.Cluster, acknowledged map[string]*corev1.ConfigMap) {
 	t.Helper()
+	if len(acknowledged) == 0 {
+		t.Fatal("no write was recorded, so none can be missed")
+	}
 	list, err := c.Client.CoreV1().ConfigMaps(c.Namespace).List(t.Context(), metav1.ListOptions{})
 	harness.Must(t, err)
 	intact := 0
