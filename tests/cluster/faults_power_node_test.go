@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"skerry/internal/ociimage"
 	"skerry/tests/harness"
@@ -134,15 +135,22 @@ func (n *churn) round(t *testing.T) {
 			n.add(t)
 		}
 		ctx, stop := context.WithCancel(t.Context())
-		changes, err := n.Client.CoreV1().Pods(n.Namespace).Watch(ctx, metav1.ListOptions{})
-		harness.Must(t, err)
 		t.Cleanup(stop)
-		ready := map[string]bool{}
+		watchPods := func() <-chan watch.Event {
+			changes, err := n.Client.CoreV1().Pods(n.Namespace).Watch(ctx, metav1.ListOptions{})
+			harness.Must(t, err)
+			return changes.ResultChan()
+		}
+		changes, ready := watchPods(), map[string]bool{}
 		return func() bool {
 			for {
 				select {
-				case change := <-changes.ResultChan():
-					pod := change.Object.(*corev1.Pod)
+				case change := <-changes:
+					pod, ok := change.Object.(*corev1.Pod)
+					if !ok { // the server has ended the watch
+						changes, ready = watchPods(), map[string]bool{}
+						return false
+					}
 					if ready[pod.Name] = harness.IsReady(pod) && pod.DeletionTimestamp == nil; change.Type == "DELETED" {
 						delete(ready, pod.Name)
 					}

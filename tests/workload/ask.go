@@ -15,10 +15,6 @@ import (
 	"time"
 )
 
-func init() {
-	commands["ask"] = command{2, "DIR URL...: call all at once with DIR's token or client.crt, and print each outcome", ask}
-}
-
 // ask prints a line for each URL: an HTTP status, the reply in hex to
 // tcp://ADDRESS/HEX or udp://ADDRESS/HEX, "refused" for a connection that
 // gives neither, or "unreachable".

@@ -10,11 +10,6 @@ import (
 	"time"
 )
 
-func init() {
-	commands["doors"] = command{1, "PORT...: tell TCP and UDP callers this host's name and their address", doors}
-	commands["knock"] = command{1, "NETWORK/ADDRESS...: call doors all at once, and print a line for each that answers", knock}
-}
-
 func doors(ports []string) error {
 	hostname, err := os.Hostname()
 	if err != nil {

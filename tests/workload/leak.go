@@ -6,10 +6,6 @@ import (
 	"time"
 )
 
-func init() {
-	commands["leak"] = command{1, "MIB: take that much more memory each second, for ever", leak}
-}
-
 var leaked [][]byte
 
 func leak(args []string) error {

@@ -29,6 +29,10 @@ var commands = map[string]command{
 	"env":      {1, "NAME: print a variable", env},
 	"echo":     {0, ": copy standard input to standard output", echo},
 	"alloc":    {1, "MIB: fill that much memory", alloc},
+	"leak":     {1, "MIB: take that much more memory each second, for ever", leak},
+	"doors":    {1, "PORT...: tell TCP and UDP callers this host's name and their address", doors},
+	"knock":    {1, "NETWORK/ADDRESS...: call doors all at once, and print a line for each that answers", knock},
+	"ask":      {2, "DIR URL...: call all at once with DIR's token or client.crt, and print each outcome", ask},
 	"exit":     {1, "CODE: exit with that code", exit},
 }
 
