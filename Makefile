@@ -13,7 +13,7 @@ run: build
 	@scripts/deps.sh run
 	@scripts/demo.sh
 
-test: test-unit test-cluster
+test: test-unit test-cluster conformance-slice
 
 test-unit: build
 	@scripts/deps.sh test
@@ -50,6 +50,17 @@ conformance-gateway conformance-cri: build bin/workload
 	@scripts/deps.sh test
 	@scripts/suites.sh $(@:conformance-%=%)
 	export SKERRY_SUITE=$@ SKERRY_FOCUS='$(FOCUS)' && $(GO) test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -count=1 -v -timeout 60m -run '^Test$(TESTS)$$' ./tests/suites
+
+# Upstream's e2e tests. docs/conformance.md explains FOCUS, PROCS and IMAGES.
+.PHONY: conformance conformance-netpol conformance-slice
+conformance: TESTS = Conformance
+conformance-netpol: TESTS = NetworkPolicy
+conformance-slice: TESTS = Slice
+conformance conformance-netpol conformance-slice: build bin/workload
+	@scripts/deps.sh test
+	@SKERRY_IMAGES="$$IMAGES" scripts/conformance.sh $(if $(filter %-slice,$@),slice)
+	export SKERRY_SUITE=$@ SKERRY_FOCUS="$$FOCUS" SKERRY_PROCS="$$PROCS" SKERRY_IMAGES="$$IMAGES" && \
+	$(GO) test $(if $(AS_ROOT),-exec '$(AS_ROOT)') -v -count=1 -parallel 3 -timeout 0 -run '^Test$(TESTS)$$' ./tests/conformance
 
 test-vm: build
 	@scripts/vm.sh

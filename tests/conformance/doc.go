@@ -1,0 +1,3 @@
+// Package conformance runs upstream's e2e tests against Skerry. See
+// docs/conformance.md.
+package conformance
