@@ -33,5 +33,6 @@ echo "Building the programs of the stand-in images"
 build agnhost k8s.io/kubernetes/test/images/agnhost "-X main.Version=$(cat "$source/test/images/agnhost/VERSION")"
 build coredns ./tests/conformance/testdata/coredns
 build etcd go.etcd.io/etcd/server/v3
+build nnp k8s.io/kubernetes/test/images/nonewprivs
 build sample-apiserver k8s.io/sample-apiserver
 scripts/debs.sh conformance bash bind9-dnsutils busybox curl iproute2 libc-bin netcat-openbsd nginx socat

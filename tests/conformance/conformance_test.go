@@ -33,7 +33,7 @@ var slice = []string{
 	"should invoke init containers on a RestartAlways pod",
 	"should support remote command execution over websockets",
 	"should support retrieving logs from the container over websockets",
-	"ConfigMap should be consumable via the environment",
+	"ConfigMap should be consumable via environment variable",
 	"should be consumable from pods in env vars",
 	"should provide host IP as an env var",
 	"should project all components that make up the projection API",
@@ -51,7 +51,7 @@ func TestSlice(t *testing.T) {
 		tests = append(tests, found...)
 	}
 	results := openResults(t, t.TempDir())
-	logFile := startCluster(t, basicImages).run(t, "slice", tests, 2, results)
+	logFile := startCluster(t, standIns(sliceRecipes)).run(t, "slice", tests, 2, results)
 	if results.report(t, tests); t.Failed() {
 		log, err := os.ReadFile(logFile)
 		harness.Must(t, err)

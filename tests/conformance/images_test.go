@@ -13,46 +13,51 @@ import (
 )
 
 var imageKinds = map[string]func(*testing.T, *standin.Registry){
-	"stand-in": func(t *testing.T, r *standin.Registry) { addStandIns(t, r, basicRecipes, otherRecipes) },
+	"stand-in": standIns(recipes),
 	"official": func(t *testing.T, r *standin.Registry) {
-		for ref := range wanted(t, basicRecipes, otherRecipes) {
+		for ref := range wanted(t, recipes) {
 			r.AddOfficial(t, ref)
 		}
 	},
 }
 
-func basicImages(t *testing.T, r *standin.Registry) { addStandIns(t, r, basicRecipes) }
-
 // A recipe follows the image's Dockerfile in Kubernetes' test/images.
 type recipe func(*testing.T) standin.Image
 
-// The images that the tests start, by the last part of their repository's name.
-var (
-	basicRecipes = map[string]recipe{"busybox": busybox, "pause": pause}
-	otherRecipes = map[string]recipe{
-		"agnhost": agnhost, "etcd": etcd, "glibc-dns-testing": dnsTools, "kitten": webserver("kitten"),
-		"nautilus": webserver("nautilus"), "nginx": nginx, "sample-apiserver": sampleAPIServer,
-	}
-)
+// recipes has the images that the tests start, by the last part of their name.
+var recipes = map[string]recipe{
+	"agnhost":           agnhost,
+	"busybox":           busybox,
+	"etcd":              etcd,
+	"glibc-dns-testing": dnsTools,
+	"kitten":            webserver("kitten"),
+	"nautilus":          webserver("nautilus"),
+	"nginx":             nginx,
+	"nonewprivs":        noNewPrivs,
+	"pause":             pause,
+	"sample-apiserver":  sampleAPIServer,
+}
+
+// sliceRecipes need no download, and no more of Go's compiler.
+var sliceRecipes = map[string]recipe{"busybox": plainBusybox, "pause": pause}
 
 // wanted takes the full names from e2e.test, so that they follow its version.
-func wanted(t *testing.T, books ...map[string]recipe) map[string]recipe {
+func wanted(t *testing.T, recipes map[string]recipe) map[string]recipe {
 	found := map[string]recipe{}
 	for ref := range strings.FieldsSeq(askE2E(t, "--list-images")) {
-		name, _, _ := strings.Cut(path.Base(ref), ":")
-		for _, book := range books {
-			// Tests expect pulls from the other registries to fail.
-			if book[name] != nil && strings.HasPrefix(ref, "registry.k8s.io/") {
-				found[ref] = book[name]
-			}
+		// Tests expect pulls from the other registries to fail.
+		if name, _, _ := strings.Cut(path.Base(ref), ":"); recipes[name] != nil && strings.HasPrefix(ref, "registry.k8s.io/") {
+			found[ref] = recipes[name]
 		}
 	}
 	return found
 }
 
-func addStandIns(t *testing.T, r *standin.Registry, books ...map[string]recipe) {
-	for ref, build := range wanted(t, books...) {
-		r.Add(t, ref, build(t))
+func standIns(recipes map[string]recipe) func(*testing.T, *standin.Registry) {
+	return func(t *testing.T, r *standin.Registry) {
+		for ref, build := range wanted(t, recipes) {
+			r.Add(t, ref, build(t))
+		}
 	}
 }
 
@@ -64,8 +69,23 @@ func source(t *testing.T, file string) ociimage.File {
 	return copied
 }
 
-func busybox(t *testing.T) standin.Image {
+func plainBusybox(t *testing.T) standin.Image {
 	return standin.Image{Layers: []standin.Files{standin.Busybox(t)}, Cmd: []string{"sh"}}
+}
+
+// Debian's busybox shell drops variables with names such as data-1, which the
+// official one passes on. Tests that need them run "sh", and those that expect
+// busybox's messages run "/bin/sh".
+func busybox(t *testing.T) standin.Image {
+	image := plainBusybox(t)
+	image.Layers = append(image.Layers, standin.Debian(t, "conformance", map[string]string{"/usr/bin/sh": "bash"}))
+	return image
+}
+
+func noNewPrivs(t *testing.T) standin.Image {
+	nnp := program(t, "nnp")
+	nnp.Mode = fs.ModeSetuid | 0o755
+	return standin.Image{Layers: []standin.Files{{"/usr/local/bin/nnp": nnp}}, Cmd: []string{"nnp"}}
 }
 
 func pause(t *testing.T) standin.Image {
