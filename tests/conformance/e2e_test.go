@@ -56,7 +56,11 @@ func startCluster(t *testing.T, addImages func(*testing.T, *standin.Registry)) *
 		registry.Serve(t, h)
 		return h
 	}
-	server := harness.StartCluster(t, newNode("server"))
+	// The tests write in bursts and then time out, so a disk that all hosts share
+	// would decide them. Other suites see to durability.
+	first := newNode("server")
+	first.Run(t, "mount", "-t", "tmpfs", "-o", "X-mount.mkdir,mode=700", "tmpfs", "/var/lib/skerry/server")
+	server := harness.StartCluster(t, first)
 	server.AddAgent(t, newNode("agent-1"))
 	server.AddAgent(t, newNode("agent-2"))
 
