@@ -126,7 +126,7 @@ func serverSettings(s *Server) []setting {
 		{name: "https-listen-port", def: "6443", into: one(&s.Port, "port", parseListenPort),
 			help: "Port of the Kubernetes API"},
 		{name: "advertise-address", into: one(&s.AdvertiseAddress, "ip", parseAdvertiseAddress),
-			help: "IPv4 address at which the cluster reaches the API; the node's by default"},
+			help: "IPv4 address at which the cluster reaches the API; by default the node's external one, else its own"},
 		{name: "advertise-port", into: one(&s.AdvertisePort, "port", parseOptionalPort),
 			help: "Port at which the cluster reaches the API; https-listen-port by default"},
 		{name: "tls-san", into: list(&s.TLSSANs, "name", parseSAN),
