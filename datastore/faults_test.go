@@ -171,3 +171,14 @@ func TestWritesThatAreGivenUpLeaveTheQueue(t *testing.T) {
 		}
 	}
 }
+
+// The last connection to close removes the WAL, which must not happen while the folder is being moved.
+func TestSQLiteIsClosedOnceItHasStopped(t *testing.T) {
+	for i := range 30 {
+		d := newDir(t)
+		visitDir(t, d, func(*Client) error { return nil })
+		if exists(d.SQLiteFile() + "-wal") {
+			t.Fatalf("stop %d left a connection open", i)
+		}
+	}
+}

@@ -17,6 +17,7 @@ import (
 	"skerry/internal/atomicfile"
 	"skerry/internal/datadir"
 	"skerry/internal/health"
+	"skerry/internal/supervise"
 )
 
 // With kine's default of synchronous=NORMAL, a power cut loses acknowledged
@@ -90,6 +91,10 @@ func (s SQLite) open(ctx context.Context, wg *sync.WaitGroup, report func(error)
 	wg.Go(func() {
 		<-ctx.Done()
 		_ = anchor.Close()
+		// One that kine still uses closes later, and the last rewrites the files.
+		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		supervise.Until(closing, func() bool { return dialect.DB.Stats().OpenConnections == 0 })
 	})
 	guarded := &guardedWrites{Generic: dialect, file: s.Dir.SQLiteFile(), report: report, turn: newTurn()}
 	backend := logstructured.New(sqllog.New(guarded, wg, config))
