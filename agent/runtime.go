@@ -159,6 +159,10 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := os.Setenv("PATH", r.payloadDir+":"+os.Getenv("PATH")); err != nil {
 		return err
 	}
+	// A shim writes a file for each exec there, or else in /tmp, whose disk may be full.
+	if err := os.Setenv("XDG_RUNTIME_DIR", paths.ContainerdState); err != nil {
+		return err
+	}
 	interceptor := cri.Interceptor{Pull: r.pull, Refresh: r.refresh, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Times: new(cri.Times), Commit: func() {
 		if r.memory != nil {
 			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
