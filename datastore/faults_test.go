@@ -177,8 +177,11 @@ func TestSQLiteIsClosedOnceItHasStopped(t *testing.T) {
 	for i := range 30 {
 		d := newDir(t)
 		visitDir(t, d, func(*Client) error { return nil })
-		if exists(d.SQLiteFile() + "-wal") {
-			t.Fatalf("stop %d left a connection open", i)
+		descriptors, _ := filepath.Glob("/proc/self/fd/*") // the pattern is valid
+		for _, fd := range descriptors {
+			if file, _ := os.Readlink(fd); strings.HasPrefix(file, d.SQLiteFile()) {
+				t.Fatalf("stop %d left %s open", i, file)
+			}
 		}
 	}
 }
