@@ -3,17 +3,10 @@
 # stand-in images. Given "slice", it builds only what CI's few tests need.
 set -eu
 cd "$(dirname "$0")/.."
-. scripts/goenv.sh
-
 work=.cache/conformance
-mkdir -p "$work/bin"
+. scripts/suiteenv.sh
 
-# The tests need modules that Skerry does not. They are added to a copy of
-# go.mod, which still shares the build cache.
-cp go.mod go.sum "$work/"
-GOFLAGS="$GOFLAGS -mod=mod -modfile=$work/go.mod"
-
-version=$(go list -m -f '{{.Version}}' k8s.io/kubernetes)
+version=$(version k8s.io/kubernetes)
 minor=${version#v1.}
 stamp=k8s.io/component-base/version
 echo "Building the e2e tests of Kubernetes $version"
@@ -21,10 +14,9 @@ go test -c -vet=off -o "$work/bin/e2e.test" \
 	-ldflags "-s -w -X $stamp.gitVersion=$version -X $stamp.gitMajor=1 -X $stamp.gitMinor=${minor%%.*}" \
 	k8s.io/kubernetes/test/e2e
 
-build() { go build -ldflags "-s -w ${3:-}" -o "$work/bin/$1" "$2"; }
 build ginkgo github.com/onsi/ginkgo/v2/ginkgo
 
-source=$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)
+source=$(folder k8s.io/kubernetes)
 ln -sfn "$source" "$work/source"
 gcc -Os -static -s -o "$work/bin/pause" "$source/build/pause/linux/pause.c"
 [ "${1:-}" != slice ] && [ "${SKERRY_IMAGES:-}" != official ] || exit 0

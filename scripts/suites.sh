@@ -3,19 +3,9 @@
 # with the programs of its stand-in images.
 set -eu
 cd "$(dirname "$0")/.."
-. scripts/goenv.sh
-
 work=.cache/suites
-mkdir -p "$work/bin"
+. scripts/suiteenv.sh
 
-# The suites need modules that Skerry does not. They are added to a copy of
-# go.mod, which still shares the build cache.
-cp go.mod go.sum "$work/"
-GOFLAGS="$GOFLAGS -mod=mod -modfile=$work/go.mod"
-
-version() { go list -m -f '{{.Version}}' "$1"; }
-folder() { go list -m -f '{{.Dir}}' "$1"; }
-build() { go build -ldflags '-s -w' -o "$work/bin/$1" "$2"; }
 suite() {
 	echo "Building $2"
 	go test -c -vet=off -ldflags '-s -w' -o "$work/bin/$1" "$2"
