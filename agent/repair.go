@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"skerry/agent/internal/cri"
 	"skerry/embed/payload"
 	"skerry/internal/atomicfile"
 	"skerry/internal/boltcheck"
@@ -60,7 +61,7 @@ func (r *runtime) repairStore(ctx context.Context) error {
 // damagedDatabase returns one without which the store is of no use.
 func damagedDatabase(ctx context.Context, root, snapshotter string) (string, error) {
 	const meta = "io.containerd.metadata.v1.bolt/meta.db"
-	dir := filepath.Join(root, "io.containerd.snapshotter.v1."+snapshotter)
+	dir := cri.SnapshotterDir(root, snapshotter)
 	if len(glob(dir, "snapshots/*")) == 0 {
 		// An index of no layers is no loss, but the snapshotter could not open it.
 		if index, _ := boltcheck.Damaged(ctx, glob(dir, "metadata.db")...); index != "" {

@@ -20,7 +20,12 @@ import (
 func Reclaim(ctx context.Context, root, snapshotter string) error {
 	return errors.Join(
 		reclaimDownloads(filepath.Join(root, "io.containerd.content.v1.content", "ingest")),
-		reclaimLayers(ctx, filepath.Join(root, "io.containerd.snapshotter.v1."+snapshotter)))
+		reclaimLayers(ctx, SnapshotterDir(root, snapshotter)))
+}
+
+// SnapshotterDir is where a snapshotter keeps its layers and their index.
+func SnapshotterDir(root, snapshotter string) string {
+	return filepath.Join(root, "io.containerd.snapshotter.v1."+snapshotter)
 }
 
 // reclaimDownloads removes the unfinished blobs whose notes never reached the

@@ -60,7 +60,7 @@ func (t *Times) order(containers []*runtimeapi.Container) {
 	})
 	next := make(map[[2]string]int64, len(containers))
 	for _, c := range newestFirst {
-		of := [2]string{c.Labels["io.kubernetes.pod.uid"], c.GetMetadata().GetName()}
+		of := [2]string{c.Labels[podLabel], c.GetMetadata().GetName()}
 		if successor, has := next[of]; has && c.CreatedAt >= successor {
 			if t.created == nil {
 				t.created = map[string]int64{}
