@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"skerry/internal/health"
 	"skerry/internal/supervise"
@@ -142,11 +143,14 @@ func (p *Pool) stop() {
 // meet introduces this node to a few that it does not see, which also heals a
 // split pool. Those behind NAT never answer, so it backs off.
 func (p *Pool) meet(list *memberlist.Memberlist, local Local) {
-	peers := p.Peers()
-	strangers := slices.DeleteFunc(slices.Clone(local.Others), func(ip netip.Addr) bool {
-		return ip == local.IP || slices.ContainsFunc(peers, func(peer Peer) bool { return peer.Alive && peer.Address == ip })
-	})
-	if slices.ContainsFunc(strangers, func(ip netip.Addr) bool { return !slices.Contains(p.strangers, ip) }) {
+	seen := sets.New(local.IP)
+	for _, peer := range p.Peers() {
+		if peer.Alive {
+			seen.Insert(peer.Address)
+		}
+	}
+	strangers := slices.DeleteFunc(slices.Clone(local.Others), seen.Has)
+	if !sets.New(p.strangers...).HasAll(strangers...) {
 		p.backoff.Reset()
 		p.nextMeet = time.Time{}
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // Backoff yields delays that double from Min to Max, with jitter so that many
@@ -59,8 +61,12 @@ func (t Trigger) Fire() {
 
 // Reconcile calls step at once, on each wake-up and every period, and sooner
 // while it fails. It reports each outcome, and returns nil when ctx ends.
+//
+// A step looks at everything, so one for each change would take quadratic time
+// in a storm of them. After the first few, it takes ten steps a second at most.
 func Reconcile(ctx context.Context, wake Trigger, period time.Duration, report func(error), step func(context.Context) error) error {
 	backoff := Backoff{Min: 50 * time.Millisecond, Max: min(period, 10*time.Second)}
+	pace := rate.NewLimiter(10, 20)
 	for {
 		err := step(ctx)
 		report(err)
@@ -70,9 +76,13 @@ func Reconcile(ctx context.Context, wake Trigger, period time.Duration, report f
 		} else {
 			backoff.Reset()
 		}
+		due := time.After(delay)
+		if pause := pace.Reserve().Delay(); pause > 0 && !Sleep(ctx, pause) {
+			return nil
+		}
 		select {
 		case <-wake:
-		case <-time.After(delay):
+		case <-due:
 		case <-ctx.Done():
 			return nil
 		}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"skerry/internal/wire"
 )
@@ -44,6 +45,14 @@ type placement struct {
 func (c cluster) plan() []placement {
 	placements := make([]placement, len(c.services))
 	picky := slices.ContainsFunc(c.nodes, func(node *corev1.Node) bool { return node.Labels[enableLabel] == "true" })
+	answering := make([]sets.Set[string], len(c.services))
+	for i, service := range c.services {
+		answering[i] = sets.New(strings.Split(service.Annotations[wire.BalancerAnnotation], ",")...)
+	}
+	podsOn := map[string][]*corev1.Pod{}
+	for _, pod := range c.pods {
+		podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
+	}
 	for _, node := range c.nodes {
 		if picky && node.Labels[enableLabel] != "true" || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
 			continue
@@ -53,7 +62,7 @@ func (c cluster) plan() []placement {
 		for _, incumbents := range []bool{true, false} {
 			for i, service := range c.services {
 				pool, pooled := service.Labels[poolLabel]
-				if answersOn(service, node.Name) != incumbents || pooled && node.Labels[poolLabel] != pool {
+				if answering[i].Has(node.Name) != incumbents || pooled && node.Labels[poolLabel] != pool {
 					continue
 				}
 				ports := portsOf(service)
@@ -66,14 +75,10 @@ func (c cluster) plan() []placement {
 				placements[i].nodes = append(placements[i].nodes, node)
 			}
 			hold(holders, "the ingress", c.ingress...)
-			c.holdHostPorts(holders, node.Name)
+			holdHostPorts(holders, podsOn[node.Name])
 		}
 	}
 	return placements
-}
-
-func answersOn(service *corev1.Service, node string) bool {
-	return slices.Contains(strings.Split(service.Annotations[wire.BalancerAnnotation], ","), node)
 }
 
 func portsOf(service *corev1.Service) (ports []Port) {
@@ -91,9 +96,9 @@ func hold(holders map[Port]string, holder string, ports ...Port) {
 	}
 }
 
-func (c cluster) holdHostPorts(holders map[Port]string, node string) {
-	for _, pod := range c.pods {
-		if pod.Spec.NodeName != node || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+func holdHostPorts(holders map[Port]string, pods []*corev1.Pod) {
+	for _, pod := range pods {
+		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 			continue
 		}
 		for _, container := range pod.Spec.Containers {

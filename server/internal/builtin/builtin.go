@@ -4,7 +4,7 @@ package builtin
 import (
 	"context"
 	"errors"
-	"reflect"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,10 +50,14 @@ func (o *Objects) Watch(nodes coreinformers.NodeInformer) {
 	o.nodes = nodes.Lister()
 	// This fails only on a stopped informer.
 	_, _ = nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(any) { o.wake.Fire() },
+		AddFunc: func(added any) {
+			if node := added.(*corev1.Node); node.Name == o.node || awaitsNoCloud(node) || len(optionalRuntimes(node)) > 0 {
+				o.wake.Fire()
+			}
+		},
 		UpdateFunc: func(before, after any) {
 			node := after.(*corev1.Node)
-			if awaitsNoCloud(node) || !reflect.DeepEqual(before.(*corev1.Node).Status.RuntimeHandlers, node.Status.RuntimeHandlers) {
+			if awaitsNoCloud(node) || !slices.Equal(optionalRuntimes(before.(*corev1.Node)), optionalRuntimes(node)) {
 				o.wake.Fire()
 			}
 		},

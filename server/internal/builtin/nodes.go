@@ -53,18 +53,17 @@ func (o *Objects) runtimeClasses(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A node names its own handlers, so only known ones count.
-	wanted := map[string]bool{"crun": true, "nvidia": true, "nvidia-cdi": true, "nvidia-experimental": true}
+	done := map[string]bool{}
 	classes := o.client.NodeV1().RuntimeClasses()
 	for _, node := range nodes {
-		for _, handler := range node.Status.RuntimeHandlers {
-			if !wanted[handler.Name] {
+		for _, name := range optionalRuntimes(node) {
+			if done[name] {
 				continue
 			}
-			delete(wanted, handler.Name)
-			_, err := classes.Get(ctx, handler.Name, metav1.GetOptions{})
+			done[name] = true
+			_, err := classes.Get(ctx, name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) {
-				_, err = classes.Apply(ctx, nodeapply.RuntimeClass(handler.Name).WithLabels(ours()).WithHandler(handler.Name), apply)
+				_, err = classes.Apply(ctx, nodeapply.RuntimeClass(name).WithLabels(ours()).WithHandler(name), apply)
 			}
 			if err != nil {
 				return err
@@ -72,6 +71,16 @@ func (o *Objects) runtimeClasses(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// optionalRuntimes counts only known ones, because a node names its own handlers.
+func optionalRuntimes(node *corev1.Node) (names []string) {
+	for _, handler := range node.Status.RuntimeHandlers {
+		if slices.Contains([]string{"crun", "nvidia", "nvidia-cdi", "nvidia-experimental"}, handler.Name) {
+			names = append(names, handler.Name)
+		}
+	}
+	return names
 }
 
 // serverLabel gives the server's node the role that it may not claim itself.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"skerry/internal/wire"
 )
@@ -22,20 +23,27 @@ type Router struct {
 	// BySubnet is whether pods get their addresses from their node's subnet.
 	BySubnet bool
 
-	nodes corelisters.NodeLister
+	nodes cache.Indexer
 	pods  corelisters.PodLister
 }
 
+// Asking every kubelet is as many dials as there are nodes, so none may search them all.
+const byTunnelAddress = "skerry.internal/tunnel-address"
+
 // Watch must be called before the API server starts.
 func (r *Router) Watch(factory informers.SharedInformerFactory) {
-	r.nodes, r.pods = factory.Core().V1().Nodes().Lister(), factory.Core().V1().Pods().Lister()
+	nodes := factory.Core().V1().Nodes().Informer()
+	// This fails only on a stopped informer, or for a second Router.
+	_ = nodes.AddIndexers(cache.Indexers{byTunnelAddress: func(node any) ([]string, error) {
+		return []string{wire.TunnelAddress(node.(*corev1.Node).Name).String()}, nil
+	}})
+	r.nodes, r.pods = nodes.GetIndexer(), factory.Core().V1().Pods().Lister()
 }
 
 // Dial goes through a tunnel to whatever is on a node, and directly to the rest.
 func (r *Router) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if target, err := netip.ParseAddrPort(address); err == nil {
-		nodes, _ := r.nodes.List(labels.Everything()) // a cache cannot fail
-		if node := r.locate(target.Addr(), nodes); node != "" {
+		if node := r.locate(target.Addr()); node != "" {
 			if wire.IsTunnelAddress(target.Addr()) {
 				address = ":" + strconv.Itoa(int(target.Port()))
 			}
@@ -48,15 +56,18 @@ func (r *Router) Dial(ctx context.Context, network, address string) (net.Conn, e
 	return new(net.Dialer).DialContext(ctx, network, address)
 }
 
-func (r *Router) locate(ip netip.Addr, nodes []*corev1.Node) string {
+func (r *Router) locate(ip netip.Addr) string {
+	if wire.IsTunnelAddress(ip) {
+		if names, _ := r.nodes.IndexKeys(byTunnelAddress, ip.String()); len(names) > 0 { // a cache cannot fail
+			return names[0]
+		}
+		return ""
+	}
 	// A subnet is the server's own choice, so it counts before what nodes report.
-	for _, node := range nodes {
-		if wire.IsTunnelAddress(ip) && wire.TunnelAddress(node.Name) == ip || r.BySubnet && inSubnets(ip, node.Spec.PodCIDRs) {
+	for _, item := range r.nodes.List() {
+		if node := item.(*corev1.Node); r.BySubnet && inSubnets(ip, node.Spec.PodCIDRs) {
 			return node.Name
 		}
-	}
-	if wire.IsTunnelAddress(ip) {
-		return ""
 	}
 	// What is left is a pod on the host's network, or one of another CNI.
 	text := ip.String()

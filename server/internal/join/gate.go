@@ -87,7 +87,7 @@ type identity struct{ node, key string }
 func New(o Options) *Gate {
 	return &Gate{
 		Options:     o,
-		records:     &records{client: o.Client, changed: supervise.NewTrigger()},
+		records:     newRecords(o.Client),
 		connections: &connections{open: map[[2]string]*connection{}},
 		limiter:     newLimiter(),
 		doubts:      rate.NewLimiter(10, 50),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/keymutex"
 
 	"skerry/internal/log"
 	"skerry/internal/supervise"
@@ -47,7 +47,12 @@ type records struct {
 	synced  func() bool
 	changed supervise.Trigger
 
-	mu sync.Mutex // held through a claim
+	// claiming is locked by name through a claim, so that others' joins need not wait for its write.
+	claiming keymutex.KeyMutex
+}
+
+func newRecords(client kubernetes.Interface) *records {
+	return &records{client: client, changed: supervise.NewTrigger(), claiming: keymutex.NewHashed(32)}
 }
 
 func (r *records) watch(factory informers.SharedInformerFactory) {
@@ -98,8 +103,8 @@ func void(record *corev1.Secret, node *corev1.Node) bool {
 
 // claim records a join, unless another key holds the name.
 func (r *records) claim(ctx context.Context, id identity, connected bool) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.claiming.LockKey(id.node)
+	defer func() { _ = r.claiming.UnlockKey(id.node) }() // it never fails
 	secrets := r.client.CoreV1().Secrets(metav1.NamespaceSystem)
 	node, err := r.liveNode(ctx, id.node)
 	if err != nil {

@@ -196,10 +196,8 @@ func (g *Gate) enrol(ctx context.Context, id identity) error {
 	if err := g.records.claim(ctx, id, g.Tunnels.Connected(id.node)); err != nil {
 		return err
 	}
-	for !g.records.allows(id) {
-		if !supervise.Sleep(ctx, 5*time.Millisecond) {
-			return ctx.Err()
-		}
+	if !supervise.Until(ctx, func() bool { return g.records.allows(id) }) {
+		return ctx.Err()
 	}
 	return nil
 }
