@@ -87,6 +87,14 @@ bench: build bin/workload
 	$(GO) build -ldflags '-s -w' -o bin/bench ./tests/bench
 	$(AS_ROOT) bin/bench $(if $(K3S),-k3s '$(K3S)') $(BENCHFLAGS)
 
+.PHONY: bench-growth
+bench-growth: bin/swarm
+	$(MAKE) bench BENCHFLAGS="-phase growth $(BENCHFLAGS)"
+
+.PHONY: bin/swarm
+bin/swarm:
+	$(GO) build -ldflags '-s -w' -o $@ ./agent/internal/swarm
+
 notices:
 	@scripts/notices.sh
 

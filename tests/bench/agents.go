@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"strings"
 	"time"
@@ -17,32 +16,48 @@ import (
 
 // fleet is a Skerry server with two agents.
 type fleet struct {
-	method
+	*trial
 	*lan
-	binary string
-	client kubernetes.Interface
-	// agent is the one measured, and runs the web pod.
+	// The measured agent runs agentBinary and the web pod.
+	binary, agentBinary string
+	client              kubernetes.Interface
 	server, agent, peer *host
 	serviceURL          string
 }
 
-// measureAgents takes one fleet through each stage in turn.
-func (m method) measureAgents(ctx context.Context, binary string) (figures []figure, err error) {
-	err = withLAN(func(l *lan) error {
-		f := &fleet{method: m, lan: l, binary: binary}
-		if err := f.startServer(ctx); err != nil {
+// withFleet has that many agents join, keeps the last two, and gives f the time that each took.
+func (t *trial) withFleet(ctx context.Context, agentBinary string, joins int, f func(*fleet, []time.Duration) error) error {
+	return withLAN(func(l *lan) error {
+		fl := &fleet{trial: t, lan: l, binary: harness.SkerryBinary(), agentBinary: agentBinary}
+		if err := fl.startServer(ctx); err != nil {
 			return err
 		}
-		for _, stage := range []func(context.Context) ([]figure, error){f.join, f.idle, f.reconnect, f.bootOffline} {
-			more, err := stage(ctx)
-			if err != nil {
-				return err
-			}
-			figures = append(figures, more...)
+		took, err := fl.join(ctx, joins)
+		if err != nil {
+			return err
 		}
-		return nil
+		serving, cancel := context.WithTimeout(ctx, harness.Patience)
+		defer cancel()
+		if fl.serviceURL, err = serveWebPod(serving, fl.client, fl.agent, harness.PodOn(fl.agent.Name, "web", "serve")); err != nil {
+			return err
+		}
+		return f(fl, took)
 	})
-	return figures, err
+}
+
+func (t *trial) idleAgent(ctx context.Context) error {
+	return withCopy(ctx, skerry(harness.SkerryBinary()), func(own subject) error {
+		return t.withFleet(ctx, own.programs[0], 2, func(f *fleet, _ []time.Duration) error { return f.idle(ctx) })
+	})
+}
+
+func (t *trial) timeAgent(ctx context.Context) error {
+	return t.withFleet(ctx, harness.SkerryBinary(), max(t.rounds, 2), func(f *fleet, joins []time.Duration) error {
+		for _, took := range joins {
+			t.record(agentStart, took.Seconds())
+		}
+		return errors.Join(f.reconnect(ctx), f.bootOffline(ctx))
+	})
 }
 
 func (f *fleet) startServer(ctx context.Context) (err error) {
@@ -60,36 +75,37 @@ func (f *fleet) startServer(ctx context.Context) (err error) {
 	return f.awaitReady(ctx, f.server)
 }
 
-// join times one new agent after another, and keeps the last two.
-func (f *fleet) join(ctx context.Context) ([]figure, error) {
-	var starts []time.Duration
-	for len(starts) < max(f.starts, 2) {
+func (f *fleet) join(ctx context.Context, count int) (starts []time.Duration, err error) {
+	for len(starts) < count {
+		binary := f.binary
+		if len(starts) == count-1 {
+			binary = f.agentBinary
+		}
 		if f.peer != nil {
 			if err := errors.Join(f.remove(f.peer), f.client.CoreV1().Nodes().Delete(ctx, f.peer.Name, metav1.DeleteOptions{})); err != nil {
 				return nil, err
 			}
 		}
-		h, err := f.newHost(fmt.Sprint("agent-", len(starts)+1), []string{f.binary})
+		h, err := f.newHost(fmt.Sprint("agent-", len(starts)+1), []string{binary})
 		if err != nil {
 			return nil, err
 		}
-		took, err := f.startAgent(ctx, h)
+		took, err := f.startAgent(ctx, h, binary)
 		if err != nil {
 			return nil, err
 		}
-		log.Printf("agent: Ready after %.2f s", took.Seconds())
 		starts, f.peer, f.agent = append(starts, took), f.agent, h
 	}
-	return []figure{{"Empty disk to Ready, s", medianSeconds(starts), 5}}, nil
+	return starts, nil
 }
 
-func (f *fleet) startAgent(ctx context.Context, h *host) (time.Duration, error) {
+func (f *fleet) startAgent(ctx context.Context, h *host, binary string) (time.Duration, error) {
 	token, err := os.ReadFile(f.server.Path(harness.TokenFile))
 	if err := errors.Join(err, h.addWebImage(harness.ImagesDir), h.sync(ctx)); err != nil {
 		return 0, err
 	}
 	began := time.Now()
-	if err := h.launch(f.binary, "agent", "--server=https://"+hostIP+":6443", "--token="+strings.TrimSpace(string(token))); err != nil {
+	if err := h.launch(binary, "agent", "--server=https://"+hostIP+":6443", "--token="+strings.TrimSpace(string(token))); err != nil {
 		return 0, err
 	}
 	err = f.awaitReady(ctx, h)
@@ -108,30 +124,29 @@ func (f *fleet) awaitReady(ctx context.Context, h *host) error {
 	})
 }
 
-// idle gives the agent its web pod, and measures it at rest.
-func (f *fleet) idle(ctx context.Context) (_ []figure, err error) {
-	starting, cancel := context.WithTimeout(ctx, harness.Patience)
-	defer cancel()
-	if f.serviceURL, err = serveWebPod(starting, f.client, f.agent, harness.PodOn(f.agent.Name, "web", "serve")); err != nil {
-		return nil, err
-	}
-	if err := f.letSettle(ctx, "agent"); err != nil {
-		return nil, err
-	}
-	var r result
-	used, err := f.countTraffic(func() error { return f.measureIdle(ctx, f.agent, &r) })
+// works guards figures, which would mean nothing of a cluster that has broken.
+func (f *fleet) works(ctx context.Context) error {
+	return errors.Join(f.awaitReady(ctx, f.agent), f.awaitReady(ctx, f.peer), callService(ctx, f.server, f.serviceURL, harness.Patience))
+}
+
+func (f *fleet) idle(ctx context.Context) error {
+	held, err := f.settledMemory(ctx, f.agent, f.works)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	mibPerDay := func(bytes uint64) float64 { return float64(bytes) / (1 << 20) * 24 / used.window.Hours() }
-	figures := []figure{
-		{"Memory (anonymous PSS), MiB", r.anonymousMiB, 60},
-		{"Total PSS, MiB", r.totalMiB, 0},
-		{"Idle CPU, % of a core", r.cpuPercent, 0},
-		{"Idle writes, KiB/min", r.kibPerMinute, 0},
-		{"Idle traffic with the server, MiB/day", mibPerDay(used.withServer), 0},
-		{"Idle gossip with the other agent, MiB/day", mibPerDay(used.withPeer), 0},
+	f.recordMemory(held, agentMemory, agentPSS)
+	var rates idleRates
+	sent, err := f.countTraffic(func() (err error) {
+		rates, err = f.countIdle(ctx, f.agent)
+		return err
+	})
+	if err := errors.Join(err, f.works(ctx)); err != nil {
+		return err
 	}
-	// The figures of a cluster that broke meanwhile would mean nothing.
-	return figures, errors.Join(f.awaitReady(ctx, f.agent), callService(ctx, f.server, f.serviceURL, harness.Patience))
+	mbPerDay := func(bytes uint64) float64 { return float64(bytes) / 1e6 * 24 / sent.window.Hours() }
+	f.record(agentCPU, rates.cpuPercent)
+	f.record(agentWrites, rates.kibPerMinute)
+	f.record(agentTraffic, mbPerDay(sent.withServer))
+	f.record(agentGossip, mbPerDay(sent.withPeer))
+	return nil
 }

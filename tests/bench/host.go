@@ -11,7 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"skerry/internal/nshost"
@@ -93,17 +95,6 @@ func (l *lan) remove(h *host) error {
 	return h.Remove()
 }
 
-// withHost gives f a new host, and removes it afterwards.
-func withHost(share []string, f func(*host) error) error {
-	return withLAN(func(l *lan) error {
-		h, err := l.newHost(hostName, share)
-		if err != nil {
-			return err
-		}
-		return f(h)
-	})
-}
-
 // run runs a program to its end.
 func (h *host) run(ctx context.Context, program string, args ...string) error {
 	if out, err := h.Command(ctx, program, args...).CombinedOutput(); err != nil {
@@ -129,7 +120,10 @@ func (h *host) logTails() string {
 	for _, file := range files {
 		text, _ := os.ReadFile(file) // this only adds detail to another error
 		lines := strings.Split(string(text), "\n")
-		tails += fmt.Sprintf("\n--- %s: %s\n%s", h.Name, filepath.Base(file), strings.Join(lines[max(0, len(lines)-10):], "\n"))
+		tails += fmt.Sprintf("\n--- %s: %s", h.Name, filepath.Base(file))
+		for _, line := range lines[max(0, len(lines)-10):] {
+			tails += fmt.Sprintf("\n%.240s", line)
+		}
 	}
 	return tails
 }
@@ -158,19 +152,28 @@ func (h *host) addPauseImage(dir string) error {
 	return errors.Join(os.MkdirAll(h.Path(dir), 0o755), spec.WriteArchive(h.Path(dir+"/pause.tar"), pauseImage))
 }
 
+// clientConfig makes a client with a connection of its own and no rate limit.
+func (h *host) clientConfig(kubeconfig string) (*rest.Config, error) {
+	text, err := os.ReadFile(h.Path(kubeconfig))
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.RESTConfigFromKubeConfig(text)
+	if err != nil {
+		return nil, err
+	}
+	config.Dial, config.QPS = h.DialContext, -1
+	config.ContentType, config.DisableCompression = runtime.ContentTypeProtobuf, true
+	return config, nil
+}
+
 // connect waits for a kubeconfig, and for its API server to be ready.
 func (h *host) connect(ctx context.Context, kubeconfig string) (client *kubernetes.Clientset, err error) {
 	err = poll(ctx, "a kubeconfig", func() error {
-		text, err := os.ReadFile(h.Path(kubeconfig))
-		if err != nil {
-			return err
+		config, err := h.clientConfig(kubeconfig)
+		if err == nil {
+			client, err = kubernetes.NewForConfig(config)
 		}
-		config, err := clientcmd.RESTConfigFromKubeConfig(text)
-		if err != nil {
-			return err
-		}
-		config.Dial, config.QPS = h.DialContext, -1
-		client, err = kubernetes.NewForConfig(config)
 		return err
 	})
 	if err != nil {

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
-	"slices"
-	"sync"
 	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -18,16 +15,30 @@ import (
 	"skerry/tests/harness"
 )
 
-const (
-	loadConnections = 32
-	loadRound       = 4 * time.Second
-)
+const ingressConnections = 32
+
+func (t *trial) timeIngress(ctx context.Context) error {
+	traefik := absolute(".cache/traefik")
+	s := skerry(harness.SkerryBinary())
+	s.programs = append(s.programs, traefik)
+	return withLAN(func(l *lan) error {
+		srv, err := l.startServer(ctx, hostName, s)
+		if err != nil {
+			return err
+		}
+		caller, err := l.newHost("caller", nil)
+		if err != nil {
+			return err
+		}
+		return t.compareProxies(ctx, srv.client, srv.host, caller, traefik+"/bin/traefik")
+	})
+}
 
 // compareProxies has the ingress and Traefik take turns in front of the same pod.
-func (m method) compareProxies(ctx context.Context, client kubernetes.Interface, server, caller *host, traefik string) ([]figure, error) {
+func (t *trial) compareProxies(ctx context.Context, client kubernetes.Interface, server, caller *host, traefik string) error {
 	pod, err := client.CoreV1().Pods(metav1.NamespaceDefault).Get(ctx, "web", metav1.GetOptions{})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	_, err = client.NetworkingV1().Ingresses(pod.Namespace).Create(ctx, &networkingv1.Ingress{
 		ObjectMeta: metav1.ObjectMeta{Name: "web"},
@@ -38,56 +49,36 @@ func (m method) compareProxies(ctx context.Context, client kubernetes.Interface,
 	routes := fmt.Sprintf("http:\n  routers: {web: {rule: 'PathPrefix(`/`)', service: web}}\n  services: {web: {loadBalancer: {servers: [{url: 'http://%s:8080'}]}}}\n", pod.Status.PodIP)
 	if err := errors.Join(err, server.writeFile("/etc/routes.yaml", routes), server.launch(traefik,
 		"--entrypoints.web.address=:8000", "--providers.file.filename=/etc/routes.yaml", "--global.checknewversion=false")); err != nil {
-		return nil, err
+		return err
 	}
-	urls := []string{fmt.Sprintf("http://%s/", server.ip), fmt.Sprintf("http://%s:8000/", server.ip)}
-	rates, tails := make([][]float64, len(urls)), make([][]float64, len(urls))
-	for range m.starts {
-		for i, url := range urls {
-			rate, tail, err := load(ctx, caller, url)
-			if err != nil {
-				return nil, err
-			}
-			log.Printf("addons: %s served %.0f requests/s, p99 %.1f ms", url, rate, tail)
-			rates[i], tails[i] = append(rates[i], rate), append(tails[i], tail)
+	for range t.rounds {
+		ours, errOurs := loadURL(ctx, caller, fmt.Sprintf("http://%s/", server.ip))
+		theirs, errTheirs := loadURL(ctx, caller, fmt.Sprintf("http://%s:8000/", server.ip))
+		if err := errors.Join(errOurs, errTheirs); err != nil {
+			return err
 		}
+		t.record(ingressRate, ours.perSecond)
+		t.record(traefikRate, theirs.perSecond)
+		t.record(ingressRateOf, 100*ours.perSecond/theirs.perSecond)
+		t.record(ingressTail, ours.p99Milliseconds)
+		t.record(traefikTail, theirs.p99Milliseconds)
+		t.record(ingressTailOf, 100*ours.p99Milliseconds/theirs.p99Milliseconds)
 	}
-	return []figure{
-		{"Ingress, requests/s", median(rates[0]), 0}, {"Traefik, requests/s", median(rates[1]), 0},
-		{"Traefik's rate as % of the ingress's", 100 * median(rates[1]) / median(rates[0]), 100},
-		{"Ingress p99, ms", median(tails[0]), 0}, {"Traefik p99, ms", median(tails[1]), 0},
-		{"The ingress's p99 as % of Traefik's", 100 * median(tails[0]) / median(tails[1]), 100},
-	}, nil
+	return nil
 }
 
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
-}
-
-// load calls url from every connection without pause. Any failure voids the figures.
-func load(ctx context.Context, from *host, url string) (perSecond, p99Milliseconds float64, err error) {
+func loadURL(ctx context.Context, from *host, url string) (speed, error) {
 	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
 	defer cancel()
 	if err := poll(ctx, url, func() error { return callService(ctx, from, url, time.Second) }); err != nil {
-		return 0, 0, err
+		return speed{}, err
 	}
-	times, errs := make([][]time.Duration, loadConnections), make([]error, loadConnections)
-	var wg sync.WaitGroup
-	began := time.Now()
-	for i := range loadConnections {
-		wg.Go(func() {
-			client := &http.Client{Timeout: harness.Patience, Transport: &http.Transport{DialContext: from.DialContext}}
-			defer client.CloseIdleConnections()
-			for sent := time.Now(); errs[i] == nil && sent.Sub(began) < loadRound; sent = time.Now() {
-				errs[i] = fetch(client, url)
-				times[i] = append(times[i], time.Since(sent))
-			}
-		})
+	clients := make([]*http.Client, ingressConnections)
+	for i := range clients {
+		clients[i] = &http.Client{Timeout: harness.Patience, Transport: &http.Transport{DialContext: from.DialContext}}
+		defer clients[i].CloseIdleConnections()
 	}
-	wg.Wait()
-	elapsed, all := time.Since(began), slices.Sorted(slices.Values(slices.Concat(times...)))
-	return float64(len(all)) / elapsed.Seconds(), 1000 * all[len(all)*99/100].Seconds(), errors.Join(errs...)
+	return load(clients, oneRound(), func(client *http.Client, _ int) error { return fetch(client, url) })
 }
 
 func fetch(client *http.Client, url string) error {

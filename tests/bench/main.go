@@ -1,8 +1,9 @@
-// Bench measures Skerry beside stock Kubernetes, and prints Markdown tables.
+// Bench measures Skerry beside stock Kubernetes, and how Skerry grows.
 // docs/performance.md describes the method. Run it with `make bench`.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -10,100 +11,112 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"skerry/tests/harness"
 )
 
-// A subject is one Kubernetes distribution under test.
-type subject struct {
-	name       string
-	kubeconfig string
-	// programs are the machine's files and folders that it runs from.
-	programs []string
-	// install leaves the host as it would be just before the first start.
-	install func(context.Context, *host) error
-	// start returns once every process is launched.
-	start func(context.Context, *host) error
-}
-
-// A cluster is Skerry on several hosts, which is compared with nothing.
-type cluster struct {
-	name    string
-	measure func(ctx context.Context, binary string) ([]figure, error)
-}
-
 // method is what may vary in how subjects are measured.
 type method struct {
-	starts int
-	settle time.Duration
+	// starts and rounds are how many samples make a median.
+	starts, rounds int
+	// warmUp keeps speeds from being measured in a mode that only a start has.
+	warmUp time.Duration
+	// settle comes before each reading of memory, and window is what idle rates cover.
+	settle, window time.Duration
+}
+
+var (
+	full  = method{starts: 5, rounds: 3, warmUp: 20 * time.Second, settle: 2 * time.Minute, window: 10 * time.Minute}
+	quick = method{starts: 1, rounds: 1, warmUp: 2 * time.Second, settle: 20 * time.Second, window: 20 * time.Second}
+)
+
+func (m method) String() string {
+	return fmt.Sprintf("Medians of %d starts and %d rounds. Memory was read after %v at rest, and idle rates cover the next %v.",
+		m.starts, m.rounds, m.settle, m.window)
 }
 
 func main() {
-	log.SetFlags(0)
+	log.SetFlags(log.Ltime)
 	if err := run(); err != nil {
 		log.Fatal("bench: ", err)
 	}
 }
 
 func run() error {
-	var m method
 	k3sBinary := flag.String("k3s", "", "also measure the k3s binary at this `path`")
 	stockDir := flag.String("stock", ".cache/stock", "the `folder` that scripts/stock.sh filled")
-	only := flag.String("only", "", "measure only the subject with this `name`: stock, skerry, k3s, agent, raft or addons")
-	flag.DurationVar(&m.settle, "settle", 2*time.Minute, "how long to wait before reading memory; CPU and writes are then counted for half as long")
-	flag.IntVar(&m.starts, "starts", 5, "how many starts, losses of the leader or rounds of load to take the median of")
+	phases := flag.String("phase", "timed,idle,extra,download", "the `phases` to run, in order: any of these, or growth, or none to print the results so far")
+	only := flag.String("only", "", "run only the jobs whose names match this `pattern`")
+	out := flag.String("out", "", "the `folder` of results to add to; by default one in .cache/bench, named for the binary's hash")
+	isQuick := flag.Bool("quick", false, "take a quick look, whose figures cannot be compared with the manual's")
 	flag.Parse()
-	if m.starts < 1 || m.settle < time.Second {
-		return errors.New("-starts must be at least 1, and -settle at least 1s")
+	if flag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q: see -help", flag.Arg(0))
 	}
 
-	subjects := []subject{stock(absolute(*stockDir)), skerry(harness.SkerryBinary())}
+	subjects := []subject{stock(absolute(*stockDir), payload()), skerry(harness.SkerryBinary())}
 	if *k3sBinary != "" {
 		subjects = append(subjects, k3s(absolute(*k3sBinary)))
 	}
-	subjects = slices.DeleteFunc(subjects, func(s subject) bool { return *only != "" && s.name != *only })
-	clusters := slices.DeleteFunc([]cluster{{"agent", m.measureAgents}, {"raft", m.measureRaft}, {"addons", m.measureAddons}},
-		func(c cluster) bool { return *only != "" && c.name != *only })
-	if len(subjects)+len(clusters) == 0 {
-		return fmt.Errorf("-only %s: choose stock, skerry, agent, raft, addons, or k3s together with -k3s", *only)
+	m, suffix := full, ""
+	if *isQuick {
+		m, suffix = quick, "-quick"
 	}
-	for _, s := range subjects {
-		for _, path := range s.programs {
-			if _, err := os.Stat(path); err != nil {
-				return fmt.Errorf("%s: %w; `make bench` provides all but k3s", s.name, err)
-			}
-		}
+	chosen, err := choose(allJobs(m, subjects), strings.Split(*phases, ","), *only)
+	if err != nil {
+		return err
+	}
+	hash, err := hashFile(harness.SkerryBinary())
+	if err != nil {
+		return fmt.Errorf("%w; `make bench` builds it", err)
+	}
+	dir := cmp.Or(*out, filepath.Join(".cache/bench", hash[:12]+suffix))
+	r, err := openResults(dir, m)
+	if err != nil {
+		return err
 	}
 
 	// Hosts outlive this process unless it removes them.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	var results []result
-	for _, s := range subjects {
-		r, err := m.measure(ctx, s)
-		if err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
-		}
-		results = append(results, r)
+	for _, jobs := range chosen {
+		err = errors.Join(err, runPhase(ctx, jobs, m, hash, r))
 	}
-	if len(results) > 0 {
-		fmt.Println(table(results))
-	}
-	for _, c := range clusters {
-		figures, err := c.measure(ctx, harness.SkerryBinary())
-		if err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
-		}
-		fmt.Println(figureTable(c.name, figures))
-	}
-	machine, err := describeMachine()
+	fmt.Print(r.tables())
+	log.Printf("The results, their tables and the plot are in %s", dir)
+	return errors.Join(err, r.save())
+}
+
+// choose returns the jobs of each phase.
+func choose(all []job, phases []string, only string) (chosen [][]job, err error) {
+	pattern, err := regexp.Compile(only)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("-only: %w", err)
 	}
-	fmt.Printf("%s\nMedian of %d starts. Memory was read %v after the Service answered, and idle figures cover the next %v.\n",
-		machine, m.starts, m.settle, m.idleWindow())
-	return nil
+	if slices.Equal(phases, []string{"none"}) {
+		return nil, nil
+	}
+	var names []string
+	for _, phase := range phases {
+		jobs := slices.DeleteFunc(slices.Clone(all), func(j job) bool { return j.phase != phase })
+		if len(jobs) == 0 {
+			return nil, fmt.Errorf("-phase %q: choose timed, idle, extra, download, growth or none", phase)
+		}
+		for _, j := range jobs {
+			names = append(names, j.name)
+		}
+		if jobs = slices.DeleteFunc(jobs, func(j job) bool { return !pattern.MatchString(j.name) }); len(jobs) > 0 {
+			chosen = append(chosen, jobs)
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("-only %s matches none of: %s", only, strings.Join(names, ", "))
+	}
+	return chosen, nil
 }

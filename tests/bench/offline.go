@@ -3,26 +3,26 @@ package main
 import (
 	"context"
 	"errors"
-	"log"
 	"time"
 
 	"skerry/tests/harness"
 )
 
 // reconnect counts what the agent spends to resume after an outage that it has noticed.
-func (f *fleet) reconnect(ctx context.Context) ([]figure, error) {
+func (f *fleet) reconnect(ctx context.Context) error {
 	const window = 10 * time.Second
 	if err := errors.Join(f.agent.SetCut(true), f.awaitLinkLoss(ctx)); err != nil {
-		return nil, err
+		return err
 	}
 	used, err := f.countTraffic(func() error { return errors.Join(f.agent.SetCut(false), sleep(ctx, window)) })
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if f.agent.run(ctx, f.binary, "status") != nil {
-		return nil, errors.New("the agent did not reconnect within the window, so the count would be too low")
+		return errors.New("the agent did not reconnect within the window, so the count would be too low")
 	}
-	return []figure{{"One reconnect, KiB", float64(used.withServer) / 1024, 0}}, nil
+	f.record(agentReconnect, float64(used.withServer)/1024)
+	return nil
 }
 
 // awaitLinkLoss goes by the exit code of `skerry status`.
@@ -39,26 +39,24 @@ func (f *fleet) awaitLinkLoss(ctx context.Context) error {
 }
 
 // bootOffline times the agent's return from power cuts while it is cut off.
-func (f *fleet) bootOffline(ctx context.Context) ([]figure, error) {
+func (f *fleet) bootOffline(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
 	defer cancel()
 	if err := f.agent.SetCut(true); err != nil {
-		return nil, err
+		return err
 	}
-	var boots []time.Duration
-	for range f.starts {
+	for range f.rounds {
 		if err := errors.Join(f.agent.PowerCut(), f.agent.Boot()); err != nil {
-			return nil, err
+			return err
 		}
 		began := time.Now()
 		if err := f.agent.launch(f.binary, "agent"); err != nil {
-			return nil, err
+			return err
 		}
 		if err := poll(ctx, "the Service", func() error { return callService(ctx, f.agent, f.serviceURL, 100*time.Millisecond) }); err != nil {
-			return nil, err
+			return err
 		}
-		boots = append(boots, time.Since(began))
-		log.Printf("agent: offline, the Service answered after %.2f s", time.Since(began).Seconds())
+		f.record(agentOffline, time.Since(began).Seconds())
 	}
-	return []figure{{"Offline boot to a Service answering, s", medianSeconds(boots), 5}}, nil
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"slices"
 	"strings"
@@ -21,35 +20,34 @@ import (
 
 // trio is three Skerry servers on embedded etcd.
 type trio struct {
-	method
+	*trial
 	binary  string
 	servers []*host
 }
 
-func (m method) measureRaft(ctx context.Context, binary string) (figures []figure, err error) {
-	err = withLAN(func(l *lan) error {
-		r := &trio{method: m, binary: binary}
+func (t *trial) withTrio(ctx context.Context, f func(*trio, context.Context) error) error {
+	return withLAN(func(l *lan) error {
+		r := &trio{trial: t, binary: harness.SkerryBinary()}
 		if err := r.start(ctx, l); err != nil {
 			return err
 		}
-		if figures, err = r.idle(ctx); err != nil {
-			return err
-		}
-		var outages []time.Duration
-		for range m.starts {
+		return f(r, ctx)
+	})
+}
+
+func (t *trial) idleRaft(ctx context.Context) error { return t.withTrio(ctx, (*trio).idle) }
+
+func (t *trial) timeRaft(ctx context.Context) error {
+	return t.withTrio(ctx, func(r *trio, ctx context.Context) error {
+		for range t.rounds {
 			outage, err := r.loseLeader(ctx)
 			if err != nil {
 				return err
 			}
-			log.Printf("raft: writes resumed after %.2f s", outage.Seconds())
-			outages = append(outages, outage)
+			t.record(leaderLoss, outage.Seconds())
 		}
-		figures = append(figures,
-			figure{"Leader's power cut to a write, s", medianSeconds(outages), 5},
-			figure{"The slowest of those, s", slices.Max(outages).Seconds(), 0})
 		return nil
 	})
-	return figures, err
 }
 
 func (r *trio) start(ctx context.Context, l *lan) error {
@@ -116,27 +114,27 @@ func (r *trio) roles(ctx context.Context) (leader *host, followers []*host, err 
 	return leader, followers, err
 }
 
-func (r *trio) idle(ctx context.Context) ([]figure, error) {
-	log.Printf("raft: idling for %v", r.settle)
-	if err := sleep(ctx, r.settle); err != nil {
-		return nil, err
+func (r *trio) idle(ctx context.Context) error {
+	if err := r.rest(ctx, r.settle); err != nil {
+		return err
 	}
 	mib := map[*host]float64{}
 	for _, h := range r.servers {
-		used, err := readUsage(ctx, h)
+		used, err := readMemory(h)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		mib[h] = float64(used.anonymousKiB) / 1024
+		mib[h] = used.anonymous
 	}
 	leader, followers, err := r.roles(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return []figure{
-		{"Memory of the leader (anonymous PSS), MiB", mib[leader], 0},
-		{"Memory of a follower (anonymous PSS), MiB", (mib[followers[0]] + mib[followers[1]]) / 2, 0},
-	}, nil
+	r.record(leaderMemory, mib[leader])
+	for _, h := range followers {
+		r.record(followerMemory, mib[h])
+	}
+	return nil
 }
 
 // loseLeader times one outage, and brings the lost server back.

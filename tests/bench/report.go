@@ -1,96 +1,176 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
-var metrics = []struct {
-	title, format string
-	of            func(result) float64
-	// target is the most that Skerry may take, as a multiple of stock; 0 for none.
-	target float64
-}{
-	{"Memory (anonymous PSS), MiB", "%.0f", func(r result) float64 { return r.anonymousMiB }, 0.6},
-	{"Total PSS, MiB", "%.0f", func(r result) float64 { return r.totalMiB }, 0},
-	{"Idle CPU, % of a core", "%.1f", func(r result) float64 { return r.cpuPercent }, 0},
-	{"Idle writes, KiB/min", "%.0f", func(r result) float64 { return r.kibPerMinute }, 0},
-	{"Empty disk to a Service answering, s", "%.1f", func(r result) float64 { return r.startSeconds }, 1},
+// A table judges the figures of one column, alone or against those of a base.
+type table struct {
+	base, ours string
+	// others are shown if they were measured.
+	others []string
+	rows   []row
 }
 
-// table has a column for each result, and compares Skerry with stock if it has both.
-func table(results []result) string {
-	find := func(name string) int {
-		return slices.IndexFunc(results, func(r result) bool { return r.name == name })
-	}
-	ours, baseline := find("skerry"), find("stock")
-
-	var text strings.Builder
-	row := func(title string, cell func(result) string, ratio, target string) {
-		cells := []string{title}
-		for _, r := range results {
-			cells = append(cells, cell(r))
-		}
-		if ours >= 0 && baseline >= 0 {
-			cells = append(cells, ratio, target)
-		}
-		text.WriteString("| " + strings.Join(cells, " | ") + " |\n")
-	}
-	row("", func(r result) string { return r.name }, "skerry / stock", "Target")
-	row("-", func(result) string { return "-" }, "-", "-")
-	row("Version", func(r result) string { return r.version }, "", "")
-	for _, m := range metrics {
-		var ratio, target string
-		if ours >= 0 && baseline >= 0 {
-			ratio, target = compare(m.of(results[ours]), m.of(results[baseline]), m.target)
-		}
-		row(m.title, func(r result) string { return fmt.Sprintf(m.format, m.of(r)) }, ratio, target)
-	}
-	return text.String()
+type row struct {
+	measure
+	target
 }
 
-func compare(ours, baseline, target float64) (ratio, verdict string) {
-	if baseline > 0 {
-		ratio = fmt.Sprintf("%.2f×", ours/baseline)
-	}
-	switch {
-	case target == 0:
-		return ratio, ""
-	case ours <= target*baseline:
-		return ratio, fmt.Sprintf("at most %g×: pass", target)
-	default:
-		return ratio, fmt.Sprintf("at most %g×: miss", target)
-	}
+// A target bounds a figure, or its ratio to the base. The zero value bounds nothing.
+type target struct {
+	limit           float64
+	relative, least bool
 }
 
-// A figure is measured of Skerry alone.
-type figure struct {
-	title string
-	value float64
-	// target is the most that it may be; 0 for none.
-	target float64
-}
+func atMost(limit float64) target      { return target{limit: limit} }
+func atMostTimes(limit float64) target { return target{limit: limit, relative: true} }
 
-func figureTable(name string, figures []figure) string {
-	text := "|  | skerry " + name + " | Target |\n| - | - | - |\n"
-	for _, f := range figures {
-		var verdict string
-		switch {
-		case f.target == 0:
-		case f.value <= f.target:
-			verdict = fmt.Sprintf("at most %g: pass", f.target)
-		default:
-			verdict = fmt.Sprintf("at most %g: miss", f.target)
-		}
-		text += fmt.Sprintf("| %s | %.1f | %s |\n", f.title, f.value, verdict)
+func (t target) String() string {
+	if t == (target{}) {
+		return ""
+	}
+	text := fmt.Sprint("at most ", t.limit)
+	if t.least {
+		text = fmt.Sprint("at least ", t.limit)
+	}
+	if t.relative {
+		text += "×"
 	}
 	return text
+}
+
+func (t table) ratio(r *results, m measure) (float64, bool) {
+	ours, measured := r.figure(t.ours, m)
+	base, _ := r.figure(t.base, m)
+	return ours / base, measured && base > 0
+}
+
+func (t table) verdict(r *results, row row) string {
+	value, measured := r.figure(t.ours, row.measure)
+	if row.relative {
+		value, measured = t.ratio(r, row.measure)
+	}
+	switch {
+	case row.target == target{}:
+		return ""
+	case !measured:
+		return "not measured"
+	case row.least && value >= row.limit, !row.least && value <= row.limit:
+		return "pass"
+	}
+	return "miss"
+}
+
+// markdown is empty if none of the table was measured.
+func (t table) markdown(r *results) string {
+	isEmpty := func(column string) bool {
+		return !slices.ContainsFunc(t.rows, func(row row) bool {
+			_, measured := r.figure(column, row.measure)
+			return measured
+		})
+	}
+	if isEmpty(t.base) && isEmpty(t.ours) {
+		return ""
+	}
+	columns, ratio := []string{t.ours}, []string(nil)
+	if t.base != "" {
+		columns, ratio = slices.Concat([]string{t.base}, slices.DeleteFunc(slices.Clone(t.others), isEmpty), columns), []string{"Ratio"}
+	}
+	lines := [][]string{slices.Concat([]string{""}, columns, ratio, []string{"Target", "Result"})}
+	for _, row := range t.rows {
+		cells := []string{string(row.measure)}
+		for _, column := range columns {
+			value, measured := r.figure(column, row.measure)
+			cells = append(cells, cell(value, measured, ""))
+		}
+		if t.base != "" {
+			value, measured := t.ratio(r, row.measure)
+			cells = append(cells, cell(value, measured, "×"))
+		}
+		lines = append(lines, append(cells, row.target.String(), t.verdict(r, row)))
+	}
+	return markdown(lines)
+}
+
+func cell(value float64, measured bool, unit string) string {
+	if !measured {
+		return ""
+	}
+	return number(value) + unit
+}
+
+// number has three digits, or all those before the point.
+func number(value float64) string {
+	decimals := 2
+	switch size := math.Abs(value); {
+	case size >= 100 || size == 0:
+		decimals = 0
+	case size >= 10:
+		decimals = 1
+	case size < 0.1:
+		decimals = 3
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+func markdown(lines [][]string) string {
+	var text string
+	for _, cells := range slices.Insert(lines, 1, slices.Repeat([]string{"-"}, len(lines[0]))) {
+		text += "| " + strings.Join(cells, " | ") + " |\n"
+	}
+	return text + "\n"
+}
+
+// tables is the whole report.
+func (r *results) tables() string {
+	text := headline.markdown(r) + further.markdown(r) + r.processTable()
+	for _, d := range dimensions() {
+		text += d.table(r.method).markdown(r)
+	}
+	text += r.Machine + "\n" + r.Method + "\n"
+	binaries := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(r.Jobs)) {
+		o := r.Jobs[name]
+		binaries[o.Binary] = true
+		if o.Software != "" {
+			text += fmt.Sprintf("Versions of %s: %s.\n", o.Column, o.Software)
+		}
+		if cause, _, _ := strings.Cut(o.Error, "\n"); cause != "" {
+			text += fmt.Sprintf("%s failed: %s\n", name, cause)
+		}
+	}
+	if len(binaries) > 1 {
+		text += fmt.Sprintf("The figures come from %d builds of Skerry.\n", len(binaries))
+	}
+	return text
+}
+
+// processTable says where the idle memory is.
+func (r *results) processTable() string {
+	lines := [][]string{{"Host", "Process", "Memory, MiB"}}
+	for _, name := range slices.Sorted(maps.Keys(r.Jobs)) {
+		mib := r.Jobs[name].Processes
+		largestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(mib[b], mib[a]), cmp.Compare(a, b)) }
+		for _, process := range slices.SortedFunc(maps.Keys(mib), largestFirst) {
+			lines = append(lines, []string{strings.TrimSuffix(name, "-idle"), "`" + process + "`", number(mib[process])})
+		}
+	}
+	if len(lines) == 1 {
+		return ""
+	}
+	return markdown(lines)
 }
 
 func describeMachine() (string, error) {

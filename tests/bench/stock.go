@@ -44,15 +44,16 @@ oomScoreAdj: 0
 `,
 }
 
-// stockDir is the folder that scripts/stock.sh filled.
-type stockDir string
+// stockDir is the folder that scripts/stock.sh filled, and the payload's.
+type stockDir struct{ dir, payload string }
 
-func stock(dir string) subject {
-	d := stockDir(dir)
-	return subject{name: "stock", kubeconfig: stockAdmin, programs: []string{dir, payload()}, install: d.install, start: d.start}
+func stock(dir, payload string) subject {
+	d := stockDir{dir, payload}
+	return subject{name: "stock", kubeconfig: stockAdmin, programs: []string{dir, payload}, install: d.install, start: d.start,
+		from: func(programs []string) subject { return stock(programs[0], programs[1]) }}
 }
 
-func (d stockDir) bin(program string) string { return filepath.Join(string(d), "bin", program) }
+func (d stockDir) bin(program string) string { return filepath.Join(d.dir, "bin", program) }
 
 func (d stockDir) install(ctx context.Context, h *host) error {
 	err := errors.Join(h.addWebImage(stockImages), h.addPauseImage(stockImages), os.MkdirAll(h.Path("/opt/cni/bin"), 0o755))
@@ -61,7 +62,7 @@ func (d stockDir) install(ctx context.Context, h *host) error {
 	}
 	err = errors.Join(err, os.Symlink(d.bin("host-local"), h.Path("/opt/cni/bin/host-local")))
 	for _, link := range []string{"/usr/local/bin/runc", "/usr/local/bin/containerd-shim-runc-v2", "/opt/cni/bin/bridge"} {
-		err = errors.Join(err, os.RemoveAll(h.Path(link)), os.Symlink(filepath.Join(payload(), filepath.Base(link)), h.Path(link)))
+		err = errors.Join(err, os.RemoveAll(h.Path(link)), os.Symlink(filepath.Join(d.payload, filepath.Base(link)), h.Path(link)))
 	}
 	if err != nil {
 		return err
