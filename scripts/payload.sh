@@ -9,11 +9,15 @@ cd "$(dirname "$0")/.."
 built=.cache/payload
 packed=embed/payload/files
 level=12
+crictl_level=
 if [ $# -gt 0 ]; then
 	. scripts/arch.sh
 	use_arch "$1"
 	scripts/seccomp.sh "$1"
 	[ -n "${SKERRY_QUICK:-}" ] || level=19
+	# x86 code packs worst. So that amd64's download is small enough, zstd only frames
+	# crictl there, and xz finds most of it again in the main program.
+	[ "$1" != amd64 ] || [ -n "${SKERRY_QUICK:-}" ] || crictl_level=-fast=100000
 	built=$work/payload
 	packed=$work/files-$level
 	mkdir -p "$packed"
@@ -58,7 +62,11 @@ set -- bridge containerd-shim-runc-v2 crictl pause portmap runc skerry-ipam
 (cd "$built" && sha256sum "$@") >"$built.sums"
 if ! cmp -s "$built.sums" "$packed/SHA256SUMS"; then
 	rm -f "$packed"/*
-	for program; do zstd -q "-$level" -T0 -o "$packed/$program.zst" "$built/$program"; done
+	for program; do
+		effort=$level
+		[ "$program" != crictl ] || effort=${crictl_level:-$level}
+		zstd -q "-$effort" -T0 -o "$packed/$program.zst" "$built/$program"
+	done
 	cp "$built.sums" "$packed/SHA256SUMS"
 fi
 zstd -q -f "-$level" -o "$packed/gateway-api.yaml.zst" "$built/gateway-api.yaml"

@@ -62,7 +62,7 @@ check_programs() {
 check_downloads() {
 	xz --decompress --stdout "$binary.xz" | cmp - "$binary"
 	size=$(stat -c %s "$binary.xz")
-	[ -n "${SKERRY_QUICK:-}" ] || [ "$size" -le 60000000 ] || echo "release-check: $binary.xz is over 60 MB: $size bytes" >&2
+	[ -n "${SKERRY_QUICK:-}" ] || [ "$size" -le 60000000 ] || fail "$binary.xz is over 60 MB: $size bytes"
 
 	prints "$debian_arch" dpkg-deb --field "$binary.deb" Architecture
 	dpkg-deb --fsys-tarfile "$binary.deb" | tar --extract --to-stdout ./usr/bin/skerry | cmp - "$binary"
