@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-guides test-soak test-vm fuzz release release-check lint bench notices messages clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-guides test-soak test-vm fuzz release release-check lint bench notices size messages clean
 
 build:
 	@scripts/deps.sh build
@@ -97,6 +97,9 @@ bin/swarm:
 
 notices:
 	@scripts/notices.sh
+
+size: build
+	@scripts/size.sh
 
 messages:
 	$(GO) run ./scripts/messages

@@ -44,6 +44,7 @@ step() {
 step gofmt formatting
 step shellcheck each '*.sh' shellcheck -x .ci/run
 step notices scripts/notices.sh --check
+step size scripts/size.sh --check
 step 32-bit go run ./scripts/portable ./cmd/... ./tests/workload
 step messages go run ./scripts/messages --check
 step vet go vet ./...
