@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
@@ -15,6 +14,7 @@ import (
 	"skerry/airgap/registries"
 	"skerry/internal/health"
 	"skerry/internal/log"
+	"skerry/internal/supervise"
 	"skerry/internal/textfile"
 )
 
@@ -103,7 +103,7 @@ func (p *listPuller) stop() {
 }
 
 func (p *listPuller) run(ctx context.Context) {
-	var delay backoff
+	delay := newBackoff()
 	for {
 		var problems []error
 		for _, l := range p.lists {
@@ -115,12 +115,7 @@ func (p *listPuller) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if err == nil {
-			return
-		}
-		select {
-		case <-time.After(delay.next()):
-		case <-ctx.Done():
+		if err == nil || !supervise.Sleep(ctx, delay.Next()) {
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 
 	"skerry/internal/health"
+	"skerry/internal/supervise"
 )
 
 // settleTime is how long a file must be left alone before it is read.
@@ -41,7 +42,7 @@ func (s *Store) Watch(ctx context.Context, dir string, report func(error)) error
 	var (
 		due      = time.After(0)          // the next pass, if a change asks for one
 		retry    <-chan time.Time         // the next pass, if a failure asks for one
-		delay    backoff                  // of retry
+		delay    = newBackoff()           // of retry
 		written  = map[string]time.Time{} // files that may still be growing
 		problems error                    // of the last pass
 	)
@@ -84,9 +85,9 @@ func (s *Store) Watch(ctx context.Context, dir string, report func(error)) error
 				return nil
 			}
 			if again {
-				retry = time.After(delay.next())
+				retry = time.After(delay.Next())
 			} else {
-				delay = 0
+				delay.Reset()
 			}
 			problems = err
 			report(summarize(problems, f.pullProblems))
@@ -104,11 +105,6 @@ func watchProblem(dir string, err error) error {
 		"watching %s: %w", dir, err)
 }
 
-// backoff is a delay that doubles from 5 seconds to 5 minutes.
-type backoff time.Duration
-
-func (b *backoff) next() time.Duration {
-	delay := min(max(2*time.Duration(*b), 5*time.Second), 5*time.Minute)
-	*b = backoff(delay)
-	return delay
+func newBackoff() supervise.Backoff {
+	return supervise.Backoff{Min: 5 * time.Second, Max: 5 * time.Minute}
 }

@@ -11,10 +11,10 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"skerry/internal/atomicfile"
 	"skerry/internal/health"
@@ -64,12 +64,10 @@ type state struct {
 	Merges []merge `json:"merges,omitempty"`
 }
 
-var clusterName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$`)
-
 // Named returns the cluster of that name. Long work tells progress what it is
 // doing.
 func Named(name string, progress func(string)) (*Cluster, error) {
-	if !clusterName.MatchString(name) {
+	if len(name) > 40 || len(validation.IsDNS1123Label(name)) > 0 {
 		return nil, health.Problemf("use up to 40 lower-case letters, digits and inner hyphens", "%q cannot name a dev cluster", name)
 	}
 	if os.Geteuid() != 0 {

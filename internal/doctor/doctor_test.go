@@ -71,7 +71,7 @@ func TestSystemChecks(t *testing.T) {
 	expect(t, checkSwap(fstest.MapFS{"proc/swaps": file(heading + "/var/swap file 102396 0 -2\n")}), OK, "on;")
 
 	built := time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
-	expect(t, checkClock(time.Unix(5, 0), built), Warning, "1970-01-01", "2026-01-02")
+	expect(t, checkClock(time.Unix(5, 0), built), Warning, "1970-01-01", "before this binary was built")
 	expect(t, checkClock(built, built), OK)
 
 	expect(t, checkResolver(os.DevNull), OK, "no name servers")

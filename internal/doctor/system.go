@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"skerry/internal/clock"
 	"skerry/internal/config"
 	"skerry/internal/health"
 	"skerry/internal/host"
@@ -53,14 +54,10 @@ func checkPrograms(ctx context.Context) []Check {
 }
 
 func checkClock(now, built time.Time) []Check {
-	const layout = "2006-01-02 15:04 UTC"
-	if now.Before(built) {
-		return warned(
-			fmt.Sprintf("the clock reads %s, before this binary was built (%s); pods run, but registries' certificates may be refused",
-				now.UTC().Format(layout), built.UTC().Format(layout)),
-			"set the time with NTP or `date -s`")
+	if err := (clock.Evidence{Now: now, Built: built}).Check(); err != nil {
+		return warned(health.Explain(err))
 	}
-	return passed(now.UTC().Format(layout))
+	return passed(now.UTC().Format("2006-01-02 15:04 UTC"))
 }
 
 func checkResolver(path string) []Check {

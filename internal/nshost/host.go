@@ -17,9 +17,9 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Options describes a host.
@@ -59,11 +59,9 @@ type hostRecord struct {
 
 const hostFile = "host.json"
 
-var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
-
 // Create makes a host that is switched off. Boot starts it.
 func Create(opts Options) (*Host, error) {
-	if !dnsLabel.MatchString(opts.Name) {
+	if len(validation.IsDNS1123Label(opts.Name)) > 0 {
 		return nil, fmt.Errorf("host name %q is not a DNS label", opts.Name)
 	}
 	if opts.Network == nil && (len(opts.Addresses) > 0 || opts.Gateway.IsValid()) {

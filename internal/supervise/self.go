@@ -15,7 +15,7 @@ import (
 // restartsVariable counts quick restarts in a row across exec.
 const restartsVariable = "_SKERRY_RESTARTS"
 
-// Restarted reports whether this process came from RestartSelf.
+// Restarted reports whether this process came from Self.Restart.
 func Restarted() bool { return os.Getenv(restartsVariable) != "" }
 
 // Self is this process as it was started.

@@ -140,7 +140,7 @@ var errAlreadyRunning = errors.New("Skerry is already running on this machine") 
 
 // claimHost refuses to start, before anything changes, where Skerry cannot work.
 func claimHost(ctx context.Context, s *config.Settings, role config.Role) (release func(), err error) {
-	if err := requireRoot(); err != nil {
+	if err := NeedRoot(); err != nil {
 		return nil, err
 	}
 	hostLock, holder, err := datadir.LockHost()
@@ -188,7 +188,8 @@ func claimHost(ctx context.Context, s *config.Settings, role config.Role) (relea
 	}, nil
 }
 
-func requireRoot() error {
+// NeedRoot fails for any other user.
+func NeedRoot() error {
 	if os.Geteuid() != 0 {
 		return health.Problemf("run it with sudo", "this command needs root")
 	}

@@ -29,7 +29,7 @@ const KillallCommand = "killall"
 
 // Killall stops Skerry if it runs, and then its pods.
 func Killall(ctx context.Context) error {
-	if err := requireRoot(); err != nil {
+	if err := NeedRoot(); err != nil {
 		return err
 	}
 	lock, err := takeOver(ctx)
@@ -96,6 +96,3 @@ func stopProcess(ctx context.Context, pid int) error {
 	}
 	return nil
 }
-
-// NeedRoot fails for any other user.
-func NeedRoot() error { return requireRoot() }

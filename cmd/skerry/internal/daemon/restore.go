@@ -32,5 +32,5 @@ func prepareRepair(s *config.Settings) error {
 	if err := upstream.CaptureLogs(s.Verbosity, func(err error) { panic(err) }); err != nil {
 		return err
 	}
-	return requireRoot()
+	return NeedRoot()
 }

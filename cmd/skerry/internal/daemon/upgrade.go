@@ -89,7 +89,7 @@ func running(ctx context.Context) (p process, ok bool) {
 
 // Installation returns that of the running Skerry, or if none answers, this command's own.
 func Installation(ctx context.Context) (upgrade.Installation, error) {
-	if err := requireRoot(); err != nil {
+	if err := NeedRoot(); err != nil {
 		return "", err
 	}
 	if p, ok := running(ctx); ok {
