@@ -9,6 +9,8 @@ import (
 	"k8s.io/component-base/logs"
 	"k8s.io/kubectl/pkg/cmd"
 	"k8s.io/kubectl/pkg/cmd/util"
+
+	_ "skerry/embed/kubectl/internal/untranslated" // for the other commands
 )
 
 // Main runs kubectl with args, and exits if it fails.
