@@ -24,7 +24,10 @@ const requestTimeout = 10 * time.Second
 var ErrConflict = errors.New("another server changed it at the same time")
 
 // Client reads and writes keys, in only those ways that every store supports.
-type Client struct{ etcd *kubernetes.Client }
+type Client struct {
+	etcd   *kubernetes.Client
+	access Access
+}
 
 // Entry is a key's value. A missing key has revision zero.
 type Entry struct {
@@ -35,6 +38,9 @@ type Entry struct {
 
 // Connect returns a client at once. It dials when first used.
 func Connect(a Access) (*Client, error) {
+	if a.local != nil {
+		return &Client{forKubernetes(a.local.Client()), a}, nil
+	}
 	var secure *tls.Config
 	if strings.HasPrefix(a.Endpoints[0], "https:") {
 		var err error
@@ -43,7 +49,7 @@ func Connect(a Access) (*Client, error) {
 		}
 	}
 	etcd, err := kubernetes.New(clientConfig(a.Endpoints, secure))
-	return &Client{etcd}, err
+	return &Client{etcd, a}, err
 }
 
 func clientConfig(endpoints []string, secure *tls.Config) clientv3.Config {

@@ -9,7 +9,10 @@ import (
 	"os"
 	"strings"
 
+	"skerry/datastore/internal/lite"
 	"skerry/internal/boltcheck"
+	"skerry/internal/health"
+	"skerry/internal/supervise"
 )
 
 // ErrDamaged means that only a snapshot can bring the datastore back.
@@ -62,12 +65,12 @@ func (d Dir) inspectSQLite() (*sql.DB, error) {
 	if file.Size() == 0 { // beside such a file, SQLite deletes the WAL
 		return nil, errEmpty
 	}
-	return sql.Open("sqlite", "file:"+d.sqlitePath()+"?mode=ro&vfs=unix-none&_pragma=locking_mode(exclusive)")
+	return sql.Open("sqlite", lite.URI(d.SQLiteFile())+"?mode=ro&vfs=unix-none&_pragma=locking_mode(exclusive)")
 }
 
 // Check returns ErrDamaged where Run would.
 func (s SQLite) Check(ctx context.Context) error {
-	lock, err := s.Dir.lock(ctx)
+	lock, err := s.dir.lock(ctx)
 	if err != nil {
 		return err
 	}
@@ -75,13 +78,13 @@ func (s SQLite) Check(ctx context.Context) error {
 	return s.checkIntact(ctx)
 }
 
-// checkIntact reads the whole database. Kine would serve what lies before a
-// damaged page as if it were all, and controllers would act on that.
+// checkIntact reads the whole database. With a damaged page, some objects
+// could seem to be gone, and controllers would act on that.
 func (s SQLite) checkIntact(ctx context.Context) error {
-	damaged := func(finding any) error { return fmt.Errorf("%w: %s: %v", ErrDamaged, s.Dir.SQLiteFile(), finding) }
-	db, err := s.Dir.inspectSQLite()
+	damaged := func(finding any) error { return fmt.Errorf("%w: %s: %v", ErrDamaged, s.dir.SQLiteFile(), finding) }
+	db, err := s.dir.inspectSQLite()
 	switch {
-	case errors.Is(err, errEmpty) && s.Used:
+	case errors.Is(err, errEmpty) && s.used:
 		return damaged(err)
 	case errors.Is(err, errEmpty), errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -90,8 +93,8 @@ func (s SQLite) checkIntact(ctx context.Context) error {
 	}
 	defer db.Close()
 	var finding string
-	var tables int
-	if err = db.QueryRowContext(ctx, "SELECT COUNT(*) FROM sqlite_schema").Scan(&tables); err == nil {
+	var tables, format int
+	if err = db.QueryRowContext(ctx, "SELECT (SELECT COUNT(*) FROM sqlite_schema), user_version FROM pragma_user_version()").Scan(&tables, &format); err == nil {
 		err = db.QueryRowContext(ctx, "PRAGMA integrity_check(1)").Scan(&finding)
 	}
 	switch {
@@ -100,11 +103,14 @@ func (s SQLite) checkIntact(ctx context.Context) error {
 	case sqliteCode(err) == sqliteReadOnly:
 		return nil // the power was cut as the file was made, and its journal awaits a writer
 	case err != nil:
-		return fmt.Errorf("cannot check %s: %w", s.Dir.SQLiteFile(), err)
+		return fmt.Errorf("cannot check %s: %w", s.dir.SQLiteFile(), err)
 	case finding != "ok":
 		return damaged(finding[strings.LastIndex(finding, "\n")+1:])
-	case tables == 0 && s.Used:
+	case tables == 0 && s.used:
 		return damaged("it has no records")
+	case tables > 0 && format != lite.Format:
+		return supervise.BadSettings(health.Problemf("run the program or the release that wrote it, or run `skerry snapshot restore FILE`",
+			"%s is of format %d, and this Skerry reads format %d", s.dir.SQLiteFile(), format, lite.Format))
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"skerry/datastore/internal/lite"
 )
 
 // Store is a datastore that a server runs or reaches.
@@ -21,6 +23,8 @@ type Store interface {
 type Access struct {
 	Endpoints []string
 	TLS
+	// local is set for a store that this process can call directly.
+	local *lite.Store
 }
 
 // TLS names the files of a client's credentials. Any may be empty.

@@ -83,10 +83,8 @@ func (e External) serveSQL(ctx context.Context, report func(error)) error {
 	defer giveUp(nil)
 	err := serveKine(ctx, e.Socket, func(ctx context.Context, wg *sync.WaitGroup) (server.Backend, error) {
 		_, source, _ := strings.Cut(e.Endpoint, "://")
-		config := kineConfig(source, externalPoll)
+		config := kineConfig(source)
 		config.BackendTLSConfig = kinetls.Config{CAFile: e.TLS.CA, CertFile: e.TLS.Cert, KeyFile: e.TLS.Key}
-		config.ConnectionPoolConfig.MaxIdle, config.ConnectionPoolConfig.MaxOpen = maxConnections, maxConnections
-		config.ConnectionPoolConfig.MaxIdleTime = time.Minute
 		open := pgsql.New
 		if e.Kind() == "mysql" {
 			open = openMySQL

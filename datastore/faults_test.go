@@ -1,7 +1,6 @@
 package datastore
 
 import (
-	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -15,6 +14,8 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
+
+	"skerry/datastore/internal/lite"
 )
 
 func readFile(t *testing.T, path string) []byte {
@@ -43,7 +44,7 @@ func TestDamagedSQLiteIsRefusedUntouched(t *testing.T) {
 	for name, content := range variants {
 		d := newDir(t)
 		noError(t, errors.Join(source.copyTo(d), os.WriteFile(d.SQLiteFile(), content, 0o600)))
-		err := Visit(t.Context(), SQLite{Dir: d, Socket: privateSocket, Used: true}, func(error) {}, func(*Client) error { return nil })
+		err := Visit(t.Context(), NewSQLite(d, privateSocket, true), func(error) {}, func(*Client) error { return nil })
 		if !errors.Is(err, ErrDamaged) {
 			t.Errorf("%s: got %v", name, err)
 		} else if !slices.Equal(readFile(t, d.SQLiteFile()), content) || !slices.Equal(readFile(t, d.SQLiteFile()+"-wal"), wal) {
@@ -59,7 +60,7 @@ func TestDamagedSQLiteIsRefusedUntouched(t *testing.T) {
 
 func TestTornWALLosesOnlyItsLastWrite(t *testing.T) {
 	records := sampleRecords(1, 3, 10)
-	for _, torn := range []int64{1, 4096, 9000} {
+	for _, torn := range []int64{1, 4096, 6000} {
 		d := crashedSQLite(t, records)
 		wal := d.SQLiteFile() + "-wal"
 		noError(t, os.Truncate(wal, int64(len(readFile(t, wal)))-torn))
@@ -67,22 +68,22 @@ func TestTornWALLosesOnlyItsLastWrite(t *testing.T) {
 	}
 }
 
-// Kine would end the process where compaction cannot commit.
 func TestSQLiteOutlastsADiskThatTakesNoWrites(t *testing.T) {
 	visitDir(t, newDir(t), func(c *Client) error {
 		noError(t, c.Put(t.Context(), Entry{Key: "/a", Value: []byte("a")}))
-		a, err := c.Get(t.Context(), "/a")
-		noError(t, err)
+		noError(t, c.Put(t.Context(), Entry{Key: "/history", Value: make([]byte, 1<<20)}))
+		history, err := c.Get(t.Context(), "/history")
+		noError(t, errors.Join(err, c.Delete(t.Context(), history)))
 		var usual syscall.Rlimit
 		noError(t, errors.Join(syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual), syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1, Max: usual.Max})))
 		refusal := c.Put(t.Context(), Entry{Key: "/b", Value: []byte("b")})
-		_, _ = c.etcd.Compact(t.Context(), a.Revision) // kine tells no client of a failure
+		_, sweep := c.etcd.Compact(t.Context(), history.Revision+1)
 		read, err := c.Get(t.Context(), "/a")
 		noError(t, errors.Join(syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual), err))
-		if !strings.Contains(fmt.Sprint(refusal), "takes no writes") || string(read.Value) != "a" {
-			t.Errorf("the write gave %v, and the read %q", refusal, read.Value)
+		if !strings.Contains(fmt.Sprint(refusal), "takes no writes") || sweep == nil || string(read.Value) != "a" {
+			t.Errorf("the write gave %v, the compaction %v, and the read %q", refusal, sweep, read.Value)
 		}
-		_, err = c.etcd.Compact(t.Context(), a.Revision)
+		_, err = c.etcd.Compact(t.Context(), history.Revision+1)
 		return errors.Join(err, c.Put(t.Context(), Entry{Key: "/b", Value: []byte("b")}))
 	})
 }
@@ -104,70 +105,65 @@ func TestEveryOldDatastoreIsKept(t *testing.T) {
 }
 
 func TestFaultsSQLiteShrinksAfterUpdates(t *testing.T) {
-	for _, earlierRelease := range []bool{false, true} {
-		// About 200 MB of history in the slow suite, and 24 MB otherwise.
-		updates, size := 400, 30_000
-		if os.Getenv("SKERRY_SUITE") == "faults" && !earlierRelease {
-			updates, size = 100_000, 1000
-		}
-		d := newDir(t)
-		if earlierRelease {
-			noError(t, os.MkdirAll(string(d), 0o700))
-			noError(t, d.useSQLite(func(db *sql.DB) error { _, err := db.Exec("PRAGMA journal_mode(wal)"); return err }))
-		}
-		stat := func(suffix string) os.FileInfo {
-			info, err := os.Stat(d.SQLiteFile() + suffix)
-			noError(t, err)
-			return info
-		}
-		visitDir(t, d, func(c *Client) error {
-			var revisions [10]int64
-			var last, largestWAL int64
-			began := time.Now()
-			for i := range updates {
-				reply, err := c.etcd.OptimisticPut(t.Context(), fmt.Sprint("/registry/things/", i%10), make([]byte, size), revisions[i%10], kubernetes.PutOptions{GetOnFailure: i >= 10})
-				if noError(t, err); !reply.Succeeded {
-					t.Fatalf("update %d conflicts", i)
-				}
-				last, revisions[i%10], largestWAL = reply.Revision, reply.Revision, max(largestWAL, stat("-wal").Size())
-				if (i+1)%10_000 == 0 { // each waits for the disk, so this takes minutes
-					var used syscall.Rusage
-					noError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &used))
-					t.Logf("%d updates in %s, with %s of CPU", i+1, time.Since(began).Round(time.Second), time.Duration(used.Utime.Nano()+used.Stime.Nano()).Round(time.Second/10))
-				}
-			}
-			before := stat("").Size()
-			_, err := c.etcd.Compact(t.Context(), last)
-			noError(t, err)
-			file, wal := stat(""), stat("-wal")
-			t.Logf("%d updates: %d KiB, then %d KiB; the WAL reached %d KiB", updates, before>>10, file.Size()>>10, largestWAL>>10)
-			if before < 15<<20 || file.Size() > 6<<20 || max(largestWAL, wal.Size()) > 16<<20 {
-				t.Errorf("that is not bounded; the WAL ends at %d KiB", wal.Size()>>10)
-			}
-			time.Sleep(20 * time.Millisecond)        // a tick of the file system's clock
-			_, _ = c.etcd.Compact(t.Context(), last) // it has been compacted
-			if entries, err := c.List(t.Context(), "/registry/things/"); len(entries) != 10 {
-				t.Errorf("%d objects are left: %v", len(entries), err)
-			}
-			if !stat("").ModTime().Equal(file.ModTime()) || !stat("-wal").ModTime().Equal(wal.ModTime()) {
-				t.Error("something was written although nothing had changed")
-			}
-			return nil
-		})
+	// About 130 MB of history in the slow suite, and 24 MB otherwise.
+	updates, size := 400, 60_000
+	if os.Getenv("SKERRY_SUITE") == "faults" {
+		updates, size = 100_000, 1000
 	}
+	d := newDir(t)
+	stat := func(suffix string) os.FileInfo {
+		info, err := os.Stat(d.SQLiteFile() + suffix)
+		noError(t, err)
+		return info
+	}
+	visitDir(t, d, func(c *Client) error {
+		var revisions [10]int64
+		var last, largestWAL int64
+		began := time.Now()
+		for i := range updates {
+			reply, err := c.etcd.OptimisticPut(t.Context(), fmt.Sprint("/registry/things/", i%10), make([]byte, size), revisions[i%10], kubernetes.PutOptions{GetOnFailure: i >= 10})
+			if noError(t, err); !reply.Succeeded {
+				t.Fatalf("update %d conflicts", i)
+			}
+			last, revisions[i%10], largestWAL = reply.Revision, reply.Revision, max(largestWAL, stat("-wal").Size())
+			if (i+1)%10_000 == 0 { // each waits for the disk, so this takes minutes
+				var used syscall.Rusage
+				noError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &used))
+				t.Logf("%d updates in %s, with %s of CPU", i+1, time.Since(began).Round(time.Second), time.Duration(used.Utime.Nano()+used.Stime.Nano()).Round(time.Second/10))
+			}
+		}
+		before := stat("").Size()
+		_, err := c.etcd.Compact(t.Context(), last)
+		noError(t, err)
+		file, wal := stat(""), stat("-wal")
+		t.Logf("%d updates: %d KiB, then %d KiB; the WAL reached %d KiB", updates, before>>10, file.Size()>>10, largestWAL>>10)
+		if before < 15<<20 || file.Size() > 6<<20 || max(largestWAL, wal.Size()) > 16<<20 {
+			t.Errorf("that is not bounded; the WAL ends at %d KiB", wal.Size()>>10)
+		}
+		time.Sleep(20 * time.Millisecond)        // a tick of the file system's clock
+		_, _ = c.etcd.Compact(t.Context(), last) // it has been compacted
+		if entries, err := c.List(t.Context(), "/registry/things/"); len(entries) != 10 {
+			t.Errorf("%d objects are left: %v", len(entries), err)
+		}
+		if !stat("").ModTime().Equal(file.ModTime()) || !stat("-wal").ModTime().Equal(wal.ModTime()) {
+			t.Error("something was written although nothing had changed")
+		}
+		return nil
+	})
 }
 
-func TestWritesThatAreGivenUpLeaveTheQueue(t *testing.T) {
-	stalled := oneWriter{turn: newTurn()}
-	noError(t, stalled.turn.await(t.Context()))
-	ctx, giveUp := context.WithCancel(t.Context())
-	giveUp()
-	_, created := stalled.Create(ctx, "/a", nil, 0)
-	_, _, _, updated := stalled.Update(ctx, "/a", nil, 1, 0)
-	_, _, _, deleted := stalled.Delete(ctx, "/a", 1)
-	for _, err := range []error{created, updated, deleted} {
-		if !errors.Is(err, context.Canceled) {
-			t.Errorf("got %v", err)
+func TestOtherFormatsAreRefusedUntouched(t *testing.T) {
+	for _, format := range []int{0, lite.Format + 1} {
+		d := newDir(t)
+		noError(t, os.MkdirAll(string(d), 0o700))
+		db, err := sql.Open("sqlite", lite.URI(d.SQLiteFile()))
+		noError(t, err)
+		_, err = db.Exec(fmt.Sprintf("CREATE TABLE other(a); PRAGMA user_version(%d)", format))
+		noError(t, errors.Join(err, db.Close()))
+		before := readFile(t, d.SQLiteFile())
+		err = Visit(t.Context(), NewSQLite(d, privateSocket, true), func(error) {}, func(*Client) error { return nil })
+		if !strings.Contains(fmt.Sprint(err), fmt.Sprint("is of format ", format)) || !slices.Equal(readFile(t, d.SQLiteFile()), before) {
+			t.Errorf("format %d gave %v, or the file has changed", format, err)
 		}
 	}
 }

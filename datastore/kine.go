@@ -2,37 +2,25 @@ package datastore
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/k3s-io/kine/pkg/drivers"
 	"github.com/k3s-io/kine/pkg/drivers/generic"
 	"github.com/k3s-io/kine/pkg/server"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/keepalive"
 
-	"skerry/internal/localapi"
-)
-
-const (
-	// The API server picks its features by the version that etcd reports.
-	etcdVersion = "3.6.11"
-	// etcd's default limit on a request, plus room for gRPC's framing.
-	maxRequestBytes = 2 << 20
-	idleConnections = 3
+	"skerry/datastore/internal/lite"
 )
 
 // kineConfig fills in what kine's own command line would.
-func kineConfig(source string, poll time.Duration) *drivers.Config {
+func kineConfig(source string) *drivers.Config {
 	return &drivers.Config{
 		DataSourceName:       source,
-		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: idleConnections},
+		ConnectionPoolConfig: generic.ConnectionPoolConfig{MaxIdle: maxConnections, MaxOpen: maxConnections, MaxIdleTime: time.Minute},
 		// With no interval of kine's own, the API server drives compaction.
 		CompactTimeout:   time.Minute,
 		CompactBatchSize: 1000,
-		PollInterval:     poll,
+		PollInterval:     externalPoll,
 		PollBatchSize:    500,
 	}
 }
@@ -50,21 +38,5 @@ func serveKine(ctx context.Context, socket string, open func(context.Context, *s
 	if opened(); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
-		return err
-	}
-	listener, err := localapi.Listen(socket)
-	if err != nil {
-		return err
-	}
-	api := grpc.NewServer(
-		grpc.MaxRecvMsgSize(maxRequestBytes),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
-		// The API server opens a connection per resource; idle ones should hold no buffers.
-		grpc.ReadBufferSize(0),
-	)
-	server.New(exactCreate{backend}, "unix", 5*time.Second, etcdVersion).Register(api)
-	defer context.AfterFunc(ctx, api.Stop)()
-	ready()
-	return api.Serve(listener)
+	return serve(ctx, socket, server.New(exactCreate{backend}, "unix", 5*time.Second, lite.EtcdVersion).Register, ready)
 }

@@ -1,9 +1,7 @@
 package datastore
 
 import (
-	"context"
 	"crypto/rand"
-	"database/sql"
 	"encoding/binary"
 	"errors"
 	"os"
@@ -18,6 +16,8 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
+
+	"skerry/datastore/internal/lite"
 )
 
 // expiry is how long records that expire live in their new store: an Event's usual hour.
@@ -26,38 +26,14 @@ const expiry = 3600
 // Both loaders number the records from after base, and mark all before as
 // compacted, so that a watch from an older revision ends and lists again.
 
-func (d Dir) loadSQLite(ctx context.Context, base int64, records Records) error {
-	// Starting the store makes kine's table.
-	if err := Visit(ctx, SQLite{Dir: d, Socket: privateSocket}, func(error) {}, func(*Client) error { return nil }); err != nil {
-		return err
-	}
-	return d.useSQLite(func(db *sql.DB) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		if _, err := tx.ExecContext(ctx, "DELETE FROM kine"); err != nil {
-			return err
-		}
-		revision := base
-		insert := func(r Record, previous int64) error {
-			lease := 0
+func (d Dir) loadSQLite(base int64, records Records) error {
+	return lite.Create(d.SQLiteFile(), base, func(add func(string, []byte, int32) error) error {
+		return records(func(r Record) error {
 			if r.Expires {
-				lease = expiry
+				return add(r.Key, r.Value, expiry)
 			}
-			_, err := tx.ExecContext(ctx, "INSERT INTO kine(id, name, created, deleted, create_revision, prev_revision, lease, value) VALUES(?, ?, 1, 0, 0, ?, ?, ?)",
-				revision, r.Key, previous, lease, r.Value)
-			revision++
-			return err
-		}
-		if err := insert(Record{Key: "compact_rev_key", Value: []byte{}}, base); err != nil {
-			return err
-		}
-		if err := records(func(r Record) error { return insert(r, 0) }); err != nil {
-			return err
-		}
-		return tx.Commit()
+			return add(r.Key, r.Value, 0)
+		})
 	})
 }
 
@@ -139,7 +115,7 @@ func (d Dir) lastRevision() (revision int64) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	if db, err := d.inspectSQLite(); err == nil {
 		defer db.Close()
-		_ = db.QueryRow("SELECT MAX(id) FROM kine").Scan(&revision)
+		revision = lite.LastRevision(db)
 	}
 	db, err := bbolt.Open(d.etcdFile(), 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {

@@ -48,7 +48,7 @@ type Content struct {
 // Replace gives a stopped server a new datastore, and returns the folder that
 // keeps the old one, if there was one. A power cut leaves either, whole.
 func (d Dir) Replace(ctx context.Context, c Content) (old string, err error) {
-	return d.rebuild(ctx, c.Now, func(staged Dir) error { return staged.load(ctx, c, d.lastRevision()) })
+	return d.rebuild(ctx, c.Now, func(staged Dir) error { return staged.load(c, d.lastRevision()) })
 }
 
 // Rebuild makes a stopped server the one member of a new etcd, which holds all
@@ -61,7 +61,7 @@ func (d Dir) Rebuild(ctx context.Context, now time.Time, edit func(Records) Reco
 		if err := d.copyTo(scratch); err != nil {
 			return err
 		}
-		var source Store = SQLite{Dir: scratch, Socket: privateSocket}
+		var source Store = NewSQLite(scratch, privateSocket, false)
 		if scratch.HasEtcd() {
 			source = loneMember(scratch)
 		}
@@ -70,20 +70,20 @@ func (d Dir) Rebuild(ctx context.Context, now time.Time, edit func(Records) Reco
 			if err != nil {
 				return err
 			}
-			return staged.load(ctx, Content{Revision: revision, Records: edit(records), Etcd: true, Now: now}, 0)
+			return staged.load(Content{Revision: revision, Records: edit(records), Etcd: true, Now: now}, 0)
 		})
 	})
 }
 
 // load starts the revisions above any that a client can have seen. The time
 // keeps them apart when one snapshot is restored on one machine after another.
-func (d Dir) load(ctx context.Context, c Content, replaced int64) error {
+func (d Dir) load(c Content, replaced int64) error {
 	base := max(max(c.Revision, replaced)+revisionGap, c.Now.UnixMicro())
 	records := Without(c.Records, "/registry/health", "/registry/masterleases/", "/registry/peerserverleases/") // these say who runs now
 	if c.Etcd {
 		return d.loadEtcd(base, records)
 	}
-	return d.loadSQLite(ctx, base, records)
+	return d.loadSQLite(base, records)
 }
 
 // Without leaves out some keys. One that ends in a slash stands for all under it.

@@ -2,7 +2,6 @@ package datastore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
 )
 
 var replaceTime = time.Unix(1_800_000_000, 0)
@@ -62,7 +62,7 @@ func contentOf(records []Record, etcd bool) Content {
 
 func visitDir(t *testing.T, d Dir, use func(*Client) error) {
 	t.Helper()
-	var store Store = SQLite{Dir: d, Socket: privateSocket}
+	var store Store = NewSQLite(d, privateSocket, false)
 	if d.HasEtcd() {
 		store = loneMember(d)
 	}
@@ -77,7 +77,7 @@ func expectRecords(t *testing.T, d Dir, want []Record) (revision int64) {
 		if revision, all, err = c.Dump(t.Context()); err != nil {
 			return err
 		}
-		return Without(all, "/registry/health")(func(r Record) error { // kine adds it
+		return all(func(r Record) error {
 			got = append(got, r)
 			return nil
 		})
@@ -157,11 +157,10 @@ func crashedSQLite(t *testing.T, records []Record) Dir {
 	last := records[len(records)-1]
 	_, err := running.Replace(t.Context(), contentOf(records[:len(records)-1], false))
 	noError(t, err)
-	noError(t, running.useSQLite(func(db *sql.DB) error {
-		_, err := db.Exec("INSERT INTO kine(name, created, deleted, create_revision, prev_revision, lease, value) VALUES(?, 1, 0, 0, 0, ?, ?)",
-			last.Key, map[bool]int{true: expiry}[last.Expires], last.Value)
+	visitDir(t, running, func(c *Client) error {
+		_, err := c.etcd.OptimisticPut(t.Context(), last.Key, last.Value, 0, kubernetes.PutOptions{LeaseID: map[bool]clientv3.LeaseID{true: expiry}[last.Expires]})
 		return errors.Join(err, running.copyTo(crashed))
-	}))
+	})
 	if wal, err := os.Stat(crashed.SQLiteFile() + "-wal"); err != nil || wal.Size() == 0 {
 		t.Fatalf("there is no WAL file: %v", err)
 	}

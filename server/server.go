@@ -135,6 +135,7 @@ func (c *control) components() ([]supervise.Component, error) {
 		return nil, err
 	}
 	gate, hooks, forNodes := c.serveNodes()
+	hooks.Store = c.client
 	hooks.Secrets = func(next value.Transformer) value.Transformer {
 		return encryption.Transformer{Keys: func() keyring.Secrets { return c.keys.Ring().Secrets }, Next: next}
 	}

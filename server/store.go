@@ -47,7 +47,7 @@ func (o Options) newStore() datastore.Store {
 
 func (o Options) newSQLite() datastore.SQLite {
 	ring, _ := o.ringFile().Read()
-	return datastore.SQLite{Dir: o.db(), Socket: paths.DatastoreSocket, Used: ring != nil && ring.Edition != ""}
+	return datastore.NewSQLite(o.db(), paths.DatastoreSocket, ring != nil && ring.Edition != "")
 }
 
 // runStore waits for a person if the datastore is damaged. Starting again

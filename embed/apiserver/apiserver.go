@@ -21,6 +21,7 @@ import (
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 
+	"skerry/datastore"
 	"skerry/embed/upstream"
 )
 
@@ -52,6 +53,8 @@ type Hooks struct {
 	Handler  func(http.Handler) http.Handler
 	// Egress, if set, carries connections to nodes, pods and Services.
 	Egress *Egress
+	// Store carries the requests to the datastore, unless flags name another.
+	Store *datastore.Client
 	// Secrets wraps the transformer through which Secrets are stored.
 	Secrets func(value.Transformer) value.Transformer
 	// Groups are further API groups. Each needs an APIService, and has no OpenAPI document.
@@ -66,10 +69,13 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	if err != nil {
 		return upstream.Refused(setting, err)
 	}
+	storage := shareStore(hooks.Store, completed.Etcd)
+	defer storage.close()
 	config, err := app.NewConfig(completed)
 	if err != nil {
 		return err
 	}
+	storage.install(config)
 	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
 	generic := config.KubeAPIs.ControlPlane.Generic
 	generic.SkipOpenAPIInstallation = true

@@ -1,0 +1,103 @@
+package lite
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+)
+
+// Range reads keys in their order.
+func (s *Store) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
+	if r.SortOrder == pb.RangeRequest_DESCEND || r.SortTarget != pb.RangeRequest_KEY ||
+		cmp.Or(r.MinModRevision, r.MaxModRevision, r.MinCreateRevision, r.MaxCreateRevision) != 0 {
+		return nil, errUnsupported
+	}
+	for {
+		if err := s.await(ctx); err != nil {
+			return nil, err
+		}
+		reply, missing, err := s.find(r)
+		if err != nil {
+			return nil, err
+		}
+		at := reply.Header.Revision
+		if r.Revision > 0 {
+			at = r.Revision
+		}
+		if err := s.fill(ctx, missing, at); !errors.Is(err, rpctypes.ErrGRPCCompacted) {
+			return reply, err
+		}
+	}
+}
+
+// unread are values that are still to be read from the file.
+type unread struct {
+	rows []int64
+	into []*mvccpb.KeyValue
+}
+
+func (u *unread) keyValue(key string, v version) *mvccpb.KeyValue {
+	kv := v.keyValue(key)
+	if v.value == nil && v.size > 0 {
+		u.rows, u.into = append(u.rows, v.row), append(u.into, kv)
+	}
+	return kv
+}
+
+func (s *Store) find(r *pb.RangeRequest) (reply *pb.RangeResponse, missing unread, err error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	at := r.Revision
+	switch {
+	case at <= 0:
+		at = s.revision
+	case at < s.compacted:
+		return nil, missing, rpctypes.ErrGRPCCompacted
+	case at > s.revision:
+		return nil, missing, rpctypes.ErrGRPCFutureRev
+	}
+	reply = &pb.RangeResponse{Header: header(s.revision)}
+	s.index.each(span{string(r.Key), string(r.RangeEnd)}, func(e *entry) {
+		v := e.before(e.upTo(at))
+		if !v.exists() {
+			return
+		}
+		switch reply.Count++; {
+		case r.CountOnly:
+		case r.Limit > 0 && reply.Count > r.Limit:
+			reply.More = true
+		case r.KeysOnly:
+			v.value = nil
+			reply.Kvs = append(reply.Kvs, v.keyValue(e.key))
+		default:
+			reply.Kvs = append(reply.Kvs, missing.keyValue(e.key, v))
+		}
+	})
+	return reply, missing, nil
+}
+
+// fill reads values that were current at the given revision or later. A compaction may overtake it.
+func (s *Store) fill(ctx context.Context, u unread, at int64) error {
+	const chunk = 128 // others read in between
+	for from := 0; from < len(u.rows); from += chunk {
+		err := cmp.Or(ctx.Err(), s.file.read(u.rows[from:min(from+chunk, len(u.rows))], func(i int, value []byte) { u.into[from+i].Value = value }))
+		if errors.Is(err, errNoRow) && at < s.compactedRevision() {
+			return rpctypes.ErrGRPCCompacted
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) compactedRevision() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.compacted
+}
+
+func header(revision int64) *pb.ResponseHeader { return &pb.ResponseHeader{Revision: revision} }

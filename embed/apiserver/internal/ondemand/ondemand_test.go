@@ -1,0 +1,82 @@
+package ondemand
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+)
+
+// counter stands for the store or for a cache, at version 100.
+type counter struct {
+	storage.Interface
+	lists, watches, bookmarked int
+}
+
+func (*counter) Versioner() storage.Versioner                              { return storage.APIObjectVersioner{} }
+func (*counter) ReadinessCheck() error                                     { return nil }
+func (*counter) GetCurrentResourceVersion(context.Context) (uint64, error) { return 100, nil }
+
+func (c *counter) GetList(context.Context, string, storage.ListOptions, runtime.Object) error {
+	c.lists++
+	return nil
+}
+
+func (c *counter) Watch(_ context.Context, _ string, options storage.ListOptions) (watch.Interface, error) {
+	if c.watches++; options.ProgressNotify {
+		c.bookmarked++
+	}
+	return nil, nil
+}
+
+func TestACacheRunsOnlyWhileItHasManyReaders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var store, cache counter
+		stopped := make(chan struct{}, 9)
+		s := &Storage{
+			Interface: &store, Usage: func(string) (int64, int64) { return 500, 1 },
+			OpenCache: func() (storage.Interface, factory.DestroyFunc, error) {
+				return &cache, func() { stopped <- struct{}{} }, nil
+			},
+		}
+		expect := func(when string, inStore, inCache counter, stops int) {
+			t.Helper()
+			if synctest.Wait(); store != inStore || cache != inCache || len(stopped) != stops {
+				t.Fatalf("%s: the store has served %+v, and the cache %+v with %d stops", when, store, cache, len(stopped))
+			}
+		}
+		options := storage.ListOptions{Recursive: true, Predicate: storage.Everything, ResourceVersion: "100"}
+		options.Predicate.AllowWatchBookmarks = true
+		clients, leave := context.WithCancel(t.Context())
+		for range 10 {
+			_, _ = s.Watch(clients, "/a", options)
+		}
+		expect("with ten watches", counter{watches: 8, bookmarked: 8}, counter{watches: 2}, 0)
+		options.ResourceVersion = "99"
+		_, _ = s.Watch(clients, "/a", options)
+		time.Sleep(time.Hour)
+		expect("with one from before the cache", counter{watches: 9, bookmarked: 9}, counter{watches: 2}, 0)
+
+		leave()
+		time.Sleep(2 * demandPeriod)
+		store, cache = counter{}, counter{}
+		for range 10 {
+			_ = s.GetList(t.Context(), "/a", options, nil)
+			time.Sleep(demandPeriod / 3)
+		}
+		expect("with a list now and then", counter{lists: 10}, counter{}, 1)
+
+		time.Sleep(demandPeriod)
+		for range 10 {
+			_ = s.GetList(t.Context(), "/a", options, nil)
+		}
+		expect("with many lists", counter{lists: 14}, counter{lists: 6}, 1)
+		s.Close()
+		expect("once closed", counter{lists: 14}, counter{lists: 6}, 2)
+	})
+}
