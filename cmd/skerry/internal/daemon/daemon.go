@@ -37,7 +37,7 @@ func run(ctx context.Context, s *config.Settings, role config.Role, assemble ass
 	self := supervise.RememberSelf()
 	notifyReady := sdnotify.Take()
 	memory.Essential.Apply(os.Getpid()) // before there is a child to inherit it
-	gctune.Starting()
+	gctune.Start()
 	if done, err := holdTrial(ctx, self, notifyReady); done {
 		return err
 	}

@@ -90,7 +90,7 @@ func bypassProxy(s *config.Settings, ips []netip.Addr) {
 }
 
 func controlChild(o server.Options) supervise.Component {
-	child := &supervise.Child{Command: ControlCommand, Input: o}
+	child := &supervise.Child{Command: ControlCommand, Input: o, Env: gctune.ChildEnv()}
 	return supervise.Component{Name: ControlCommand, Run: child.Run, Check: func(ctx context.Context) error {
 		var report health.Report
 		err := localapi.Get(ctx, paths.ControlSocket, supervise.KnownRoute, &report)
@@ -111,7 +111,7 @@ func Control(ctx context.Context) error { return runChild(ctx, server.Run) }
 func Controllers(ctx context.Context) error { return runChild(ctx, server.Controllers) }
 
 func runChild(ctx context.Context, run func(context.Context, server.Options) error) error {
-	gctune.Starting()
+	gctune.Start()
 	var o server.Options
 	ctx, err := supervise.Adopt(ctx, &o)
 	if err != nil {
