@@ -10,7 +10,6 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/flagz"
-	"k8s.io/apiserver/pkg/server/routes"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
@@ -29,8 +28,12 @@ const setting = "kube-apiserver-arg"
 
 // Server is an API server that has accepted its flags.
 type Server struct {
-	options *options.ServerRunOptions
+	options   *options.ServerRunOptions
+	informers informers.SharedInformerFactory
 }
+
+// Informers are the server's own. Ask once it is ready.
+func (s *Server) Informers() informers.SharedInformerFactory { return s.informers }
 
 // New parses args. Create every component of the process before running any:
 // they share one set of feature gates.
@@ -76,9 +79,11 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 		return err
 	}
 	storage.install(config)
-	hooks.Informers(config.KubeAPIs.ControlPlane.VersionedInformers)
+	s.informers = config.KubeAPIs.ControlPlane.VersionedInformers
+	hooks.Informers(s.informers)
 	generic := config.KubeAPIs.ControlPlane.Generic
-	generic.SkipOpenAPIInstallation = true
+	documents := configureOpenAPI(config)
+	addBootstrap := hastenBootstrap(generic)
 	generic.AdmissionControl = admission.NewChainHandler(ownTolerations{}, generic.AdmissionControl, subnetGuard{}, nodeGuard(hooks.MayDeleteNode))
 	generic.RESTOptionsGetter = secretOptions{generic.RESTOptionsGetter, hooks.Secrets}
 	generic.SecureServing.Listener = hooks.Listener(generic.SecureServing.Listener)
@@ -99,6 +104,7 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 	if err != nil {
 		return err
 	}
+	addBootstrap(chain.GenericAPIServer)
 	builtIn := chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer)
 	for _, group := range hooks.Groups {
 		path := "/apis/" + group.PrioritizedVersions[0].Group
@@ -108,14 +114,13 @@ func (s *Server) Run(ctx context.Context, hooks Hooks) error {
 			return err
 		}
 	}
-	serveOpenAPIOnDemand(builtIn.Handler, routes.OpenAPI{Config: generic.OpenAPIConfig, V3Config: generic.OpenAPIV3Config})
+	documents.serve(chain, builtIn.Handler)
 	front := chain.GenericAPIServer.Handler
 	front.FullHandlerChain = hooks.Handler(front.FullHandlerChain)
 	prepared, err := chain.PrepareRun()
 	if err != nil {
 		return err
 	}
-	generic.OpenAPIV3Config.Definitions = nil // a cache, which documents can do without
 	return prepared.Run(ctx)
 }
 
