@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 
+	"k8s.io/client-go/informers"
+
 	"skerry/embed/controllermanager"
 	"skerry/embed/scheduler"
 	"skerry/embed/upstream"
@@ -24,7 +26,7 @@ func Controllers(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	components, err := o.controllers(web, true)
+	components, err := o.controllers(web, true, func() informers.SharedInformerFactory { return nil })
 	if err != nil {
 		return err
 	}
@@ -32,7 +34,7 @@ func Controllers(ctx context.Context, o Options) error {
 }
 
 // controllers lists them. Without runnable, they have only their checks.
-func (o Options) controllers(web *http.Client, runnable bool) (components []supervise.Component, err error) {
+func (o Options) controllers(web *http.Client, runnable bool, apiServers func() informers.SharedInformerFactory) (components []supervise.Component, err error) {
 	schedulerArgs, err := o.schedulerArgs()
 	if err != nil {
 		return nil, err
@@ -43,7 +45,10 @@ func (o Options) controllers(web *http.Client, runnable bool) (components []supe
 		args     []string
 		create   func([]string) (func(context.Context) error, error)
 	}{
-		{"controller-manager", o.Server.DisableControllerManager, o.controllerManagerArgs(), controllermanager.New},
+		{"controller-manager", o.Server.DisableControllerManager, o.controllerManagerArgs(), func(args []string) (func(context.Context) error, error) {
+			run, err := controllermanager.New(args)
+			return func(ctx context.Context) error { return run(ctx, apiServers()) }, err
+		}},
 		{"scheduler", o.Server.DisableScheduler, schedulerArgs, scheduler.New},
 	} {
 		if c.disabled {
@@ -66,8 +71,8 @@ func (o Options) controllers(web *http.Client, runnable bool) (components []supe
 }
 
 // controllersOrChild runs them in this process on a lone server.
-func (o Options) controllersOrChild(web *http.Client) ([]supervise.Component, error) {
-	components, err := o.controllers(web, !o.shared())
+func (o Options) controllersOrChild(web *http.Client, apiServers func() informers.SharedInformerFactory) ([]supervise.Component, error) {
+	components, err := o.controllers(web, !o.shared(), apiServers)
 	if !o.shared() || len(components) == 0 {
 		return components, err
 	}

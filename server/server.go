@@ -130,7 +130,7 @@ func (c *control) components() ([]supervise.Component, error) {
 	if err != nil {
 		return nil, err
 	}
-	controllers, err := c.controllersOrChild(web)
+	controllers, err := c.controllersOrChild(web, api.Informers)
 	if err != nil {
 		return nil, err
 	}

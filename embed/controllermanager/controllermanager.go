@@ -4,6 +4,7 @@ package controllermanager
 import (
 	"context"
 
+	"k8s.io/client-go/informers"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app/options"
 
@@ -12,8 +13,9 @@ import (
 
 const setting = "kube-controller-manager-arg"
 
-// New parses args and returns the function that runs the controllers.
-func New(args []string) (run func(context.Context) error, err error) {
+// New parses args and returns the function that runs the controllers. Where the
+// API server is in this process, that takes its informers, and otherwise nil.
+func New(args []string) (run func(context.Context, informers.SharedInformerFactory) error, err error) {
 	o, err := options.NewKubeControllerManagerOptions()
 	if err != nil {
 		return nil, err
@@ -24,7 +26,7 @@ func New(args []string) (run func(context.Context) error, err error) {
 	if err := upstream.ParseNamed(setting, args, flags); err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context) error {
+	return func(ctx context.Context, apiServers informers.SharedInformerFactory) error {
 		if err := o.Validate(known, disabled, aliases); err != nil {
 			return upstream.Refused(setting, err)
 		}
@@ -32,6 +34,9 @@ func New(args []string) (run func(context.Context) error, err error) {
 		if err != nil {
 			return err
 		}
-		return app.Run(ctx, config.Complete())
+		if apiServers == nil || config.ComponentConfig.Generic.LeaderElection.LeaderElect {
+			return app.Run(ctx, config.Complete())
+		}
+		return runBesideAPIServer(ctx, config.Complete(), apiServers)
 	}, nil
 }
