@@ -37,6 +37,7 @@ func TestTunnel(t *testing.T) {
 		{"node, pod and Service proxy", checkAPIProxies},
 		{"admission webhook", checkWebhook},
 		{"aggregated API", checkAggregatedAPI},
+		{"the lease is renewed in its short form", checkShortRenewals},
 		{"a stalled stream", func(t *testing.T, c *harness.Cluster) { checkStalledStream(t, c, edge) }},
 	})
 
@@ -197,4 +198,20 @@ func checkStalledStream(t *testing.T, c *harness.Cluster, a *harness.Agent) {
 	if _, err := io.CopyN(io.Discard, stalled, size); err != nil {
 		t.Errorf("the stalled download did not go on: %v", err)
 	}
+}
+
+// checkShortRenewals goes by the API server's count: only the short form arrives as a patch.
+func checkShortRenewals(t *testing.T, c *harness.Cluster) {
+	renewed := func() string {
+		return c.Kubectl(t, "get", "lease", "edge", "--namespace=kube-node-lease", "--output=jsonpath={.spec.renewTime}")
+	}
+	before := renewed()
+	awaitKubectl(t, c, `code="200",component="apiserver",dry_run="",group="coordination.k8s.io",resource="leases",scope="resource",subresource="",verb="PATCH"`,
+		"get", "--raw=/metrics")
+	harness.Eventually(t, "the next renewal", func() error {
+		if now := renewed(); now <= before {
+			return fmt.Errorf("the lease is from %s", now)
+		}
+		return nil
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"skerry/agent/internal/identity"
 	"skerry/internal/clock"
 	"skerry/internal/health"
+	"skerry/internal/lean"
 	"skerry/internal/log"
 	"skerry/internal/supervise"
 	"skerry/internal/token"
@@ -209,7 +210,11 @@ func (l *Link) use(ctx context.Context, c *conversation, config *tls.Config, may
 		go l.awaitDirect(ctx, config, end)
 	}
 	go l.awaitStale(ctx, end)
-	l.set(newSession(ctx, c.route, info.Epoch, &l.clock, config), nil)
+	session := newSession(ctx, c.route, info.Epoch, &l.clock, config)
+	if l.hooks.Issue == nil { // a server's own node has no link to spare
+		session.transport = &lean.Transport{Next: session.transport}
+	}
+	l.set(session, nil)
 	defer l.set(nil, errLost) // before it ends, so that nobody is handed a dead session
 	outage(l.hooks.OutageFile).end()
 	up()

@@ -21,7 +21,7 @@ type Session struct {
 	epoch     string
 	clock     *clock.Remote
 	ctx       context.Context
-	transport *http2.Transport
+	transport http.RoundTripper
 	// bulk carries downloads, each on a connection of its own.
 	bulk *http.Transport
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"skerry/internal/health"
+	"skerry/internal/lean"
 	"skerry/internal/supervise"
 	"skerry/internal/wire"
 	"skerry/server/internal/egress"
@@ -138,7 +139,7 @@ func (g *Gate) closed() error {
 
 // Wrap puts the Gate in front of the API.
 func (g *Gate) Wrap(api http.Handler) http.Handler {
-	routes := g.routes()
+	routes, api := g.routes(), lean.Handler(api)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == wire.CARoute || strings.HasPrefix(r.URL.Path, "/skerry/") {
 			w.Header().Set(wire.ProtocolHeader, wire.Protocol)
