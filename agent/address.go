@@ -70,6 +70,7 @@ func FollowAddress(o Options) supervise.Component {
 		report(nil)
 		keepIPs(o.NodeIPs)
 		watch := netplugin.UplinkWatch{Node: o.Node, Past: netplugin.Past{IPs: o.NodeIPs, Link: firstUplink(false)}}
+		defer watch.Close()
 		for supervise.Sleep(ctx, netplugin.LookInterval) {
 			ips, err := watch.Look()
 			if report(health.Warning(err)); ips != nil {

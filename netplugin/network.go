@@ -10,12 +10,14 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"skerry/internal/config"
 	"skerry/internal/health"
@@ -25,9 +27,12 @@ import (
 	"skerry/netplugin/internal/nl"
 )
 
-// checkPeriod bounds how long damage that raises no event, such as a flushed
-// firewall, lasts.
-const checkPeriod = 5 * time.Second
+const (
+	// checkPeriod bounds how long damage that wakes nobody, such as a flushed firewall, lasts.
+	checkPeriod = 5 * time.Second
+	// trustFor is how long links and routes count as right while the kernel tells of no change.
+	trustFor = time.Minute
+)
 
 // Options configure the node's network.
 type Options struct {
@@ -54,21 +59,48 @@ type network struct {
 
 	hadBridge     bool
 	hostPortsLost bool
+
+	// The last full pass found these, and is good until trusted, or until something changes.
+	subnets []netip.Prefix
+	mtu     int
+	trusted time.Time
+	changes nl.Changes
+	woken   atomic.Bool
 }
 
 // Run keeps the network as it should be until ctx ends, and leaves it working.
 func Run(ctx context.Context, o Options, report func(error)) error {
-	wake := supervise.NewTrigger()
-	if err := nl.Watch(ctx, wake.Fire); err != nil {
-		return err
-	}
-	wake.Follow(o.Nodes.Informer())
 	n := &network{
 		Options:  o,
 		firewall: firewall.New(o.PacketFilter, firewall.Rules{PodCIDRs: o.Cluster.PodCIDRs, MasqueradeIPv6: o.Cluster.FlannelIPv6Masq, PodBridge: podBridge}),
 		overlay:  flannel.New(flannel.Options{Backend: o.Cluster.FlannelBackend, PodCIDRs: o.Cluster.PodCIDRs, KeyFile: o.WireGuardKey, Nodes: o.NodesAPI}),
 	}
-	return supervise.Reconcile(ctx, wake, checkPeriod, report, n.reconcile)
+	defer n.changes.Close()
+	wake := supervise.NewTrigger()
+	changed := func() {
+		n.woken.Store(true)
+		wake.Fire()
+	}
+	_, err := o.Nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { changed() }, UpdateFunc: func(any, any) { changed() }, DeleteFunc: func(any) { changed() },
+	})
+	if err := errors.Join(err, nl.Watch(ctx, changed)); err != nil {
+		return err
+	}
+	return supervise.Reconcile(ctx, wake, checkPeriod, report, n.step)
+}
+
+// step looks only at what changes silently, unless there is a reason to look at everything.
+func (n *network) step(ctx context.Context) error {
+	if woken, changed := n.woken.Swap(false), n.changes.Happened(); !woken && !changed && time.Now().Before(n.trusted) {
+		return errors.Join(enableForwarding(len(n.Cluster.PodCIDRs) > 1), n.ensureFirewall(ctx), n.writeCNIConfig(n.subnets, n.mtu))
+	}
+	n.trusted = time.Time{}
+	err := n.reconcile(ctx)
+	if err == nil && n.overlay.Settled() {
+		n.trusted = time.Now().Add(trustFor)
+	}
+	return err
 }
 
 func (n *network) reconcile(ctx context.Context) error {
@@ -103,6 +135,7 @@ func (n *network) reconcile(ctx context.Context) error {
 	if err := n.writeCNIConfig(subnets, mtu); err != nil {
 		return err
 	}
+	n.subnets, n.mtu = subnets, mtu
 	exists, restartPods, err := repairBridge(subnets, n.hadBridge)
 	if restartPods {
 		err = errors.Join(nl.DeleteLinks(podBridge), n.StopPods(ctx))

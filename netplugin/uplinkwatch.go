@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"skerry/internal/config"
+	"skerry/netplugin/internal/nl"
 )
 
 // LookInterval is the time between calls of UplinkWatch.Look.
@@ -23,18 +24,25 @@ type UplinkWatch struct {
 	Node config.Node
 	Past Past
 
+	changes   nl.Changes
+	addresses []address // nil if they must be listed
 	candidate []netip.Addr
 	looks     int
 }
 
 // Look returns the addresses to move to, once it is time.
 func (w *UplinkWatch) Look() ([]netip.Addr, error) {
-	addresses, err := hostAddresses()
-	if err != nil {
-		return nil, err
+	if w.changes.Happened() || w.addresses == nil {
+		var err error
+		if w.addresses, err = hostAddresses(); err != nil {
+			return nil, err
+		}
 	}
-	return w.judge(addresses)
+	return w.judge(w.addresses)
 }
+
+// Close ends the watch.
+func (w *UplinkWatch) Close() { w.changes.Close() }
 
 func (w *UplinkWatch) judge(addresses []address) ([]netip.Addr, error) {
 	choose := func(failBack bool) ([]netip.Addr, error) {

@@ -23,6 +23,8 @@ func (n *twoNodes) checkHealing(t *testing.T) {
 		{"cni0 loses its address", "ip address flush dev cni0"},
 		{"skerry0 is deleted", "ip link delete skerry0"},
 		{"the uplink goes down and up", "ip link set eth0 down; sleep 1; ip link set eth0 up; " + gateway},
+		{"forwarding is turned off", "echo 0 >/proc/sys/net/ipv4/ip_forward"},
+		{"Docker starts", "iptables --policy FORWARD DROP"},
 		{"nftables is flushed", "nft flush ruleset"},
 	} {
 		// What follows a failure would only fail too, and slowly.

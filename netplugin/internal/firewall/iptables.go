@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/google/nftables"
 
 	"skerry/internal/wire"
 )
@@ -44,12 +47,28 @@ func (f *Firewall) ensureChains(ctx context.Context, t iptables, cidr netip.Pref
 // allowForwarding lets pod traffic through where Docker has made iptables drop
 // by default. An accept in a table of our own could not override that.
 func allowForwarding(ctx context.Context, t iptables, cidr netip.Prefix) error {
+	if !t.mayDropForwarded() {
+		return nil
+	}
 	// A host without iptables has no such policy.
 	if listing, _ := run(ctx, "", string(t), "-w", "-S", "FORWARD"); !strings.Contains(listing, "-P FORWARD DROP") {
 		return nil
 	}
 	_, err := t.ensure(ctx, "filter", "FORWARD", "-A", "-s "+cidr.String()+" -j ACCEPT", "-d "+cidr.String()+" -j ACCEPT")
 	return err
+}
+
+// mayDropForwarded asks the kernel, which on most hosts saves starting a program.
+func (t iptables) mayDropForwarded() bool {
+	family, legacyTables := nftables.TableFamilyIPv4, "/proc/net/ip_tables_names"
+	if t == "ip6tables" {
+		family, legacyTables = nftables.TableFamilyIPv6, "/proc/net/ip6_tables_names"
+	}
+	if names, _ := os.ReadFile(legacyTables); slices.Contains(strings.Fields(string(names)), "filter") {
+		return true // its policy is not to be had so cheaply
+	}
+	chain, err := new(nftables.Conn).ListChain(&nftables.Table{Name: "filter", Family: family}, "FORWARD")
+	return err == nil && chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop
 }
 
 // ensure keeps rules, spelt as iptables lists them, in a chain of ours that

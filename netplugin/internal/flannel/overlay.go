@@ -224,6 +224,9 @@ func (o *Overlay) SetPeers(nodes []*corev1.Node) error {
 		"there is no route to the pods of %v", unrouted))
 }
 
+// Settled reports whether the backend runs, and SetPeers found a route to every peer.
+func (o *Overlay) Settled() bool { return o.session != nil && o.session.unrouted.IsZero() }
+
 func (o *Overlay) routed(routes []netlink.Route, subnet netip.Prefix) bool {
 	return slices.ContainsFunc(routes, func(r netlink.Route) bool {
 		to := nl.Prefix(r.Dst)

@@ -68,16 +68,11 @@ func DeleteLinks(names ...string) error {
 // Watch calls changed whenever an address or IPv4 route may have changed, which
 // also covers links that go down, until ctx ends.
 func Watch(ctx context.Context, changed func()) error {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	fd, err := subscribe(unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_ROUTE)
 	if err != nil {
 		return err
 	}
 	socket := os.NewFile(uintptr(fd), "netlink")
-	groups := unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV4_ROUTE
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: uint32(groups)}); err != nil {
-		socket.Close()
-		return err
-	}
 	context.AfterFunc(ctx, func() { socket.Close() })
 	go func() {
 		// The messages' content does not matter, nor does it if some were lost.
