@@ -168,6 +168,12 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
 		}
 	}}
+	if r.Node.PauseImage == "" {
+		interceptor.PauseProfile = paths.Run + "/agent/pause-seccomp.json"
+		if err := cri.WritePauseProfile(interceptor.PauseProfile); err != nil {
+			return err
+		}
+	}
 	if !r.Node.ShimPerPod {
 		// A new release's pods start a new shim.
 		interceptor.ShimGroup = "skerry-" + filepath.Base(r.payloadDir)

@@ -27,6 +27,8 @@ func registerGRPC(socket string, intercept grpc.UnaryServerInterceptor) {
 	server := grpc.NewServer(
 		grpc.MaxRecvMsgSize(defaults.DefaultMaxRecvMsgSize),
 		grpc.MaxSendMsgSize(defaults.DefaultMaxSendMsgSize),
+		// Or gRPC would follow each call with a ping, to measure a link that is none.
+		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(4<<20),
 		grpc.ChainUnaryInterceptor(unary...),
 		grpc.StreamInterceptor(func(service any, s grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 			return next(service, namespacedStream{s})

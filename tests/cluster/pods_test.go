@@ -167,6 +167,8 @@ func checkSeccomp(t *testing.T, c *harness.Cluster) {
 
 	run("default", corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault})
 	expectInPod(t, c, "default", "Seccomp:\t2", "cat", "/proc/1/status")
+	// Sandboxes have a profile of Skerry's.
+	expectText(t, c.Run(t, "sh", "-c", `grep Seccomp: /proc/$(pgrep -ox pause)/status`), "Seccomp:\t2")
 	_, err := c.Exec("default", "mkdir", "/new")
 	harness.Must(t, err)
 

@@ -60,6 +60,8 @@ sandbox = {{toml .PauseImage}}
 [plugins.'io.containerd.cri.v1.runtime']
 restrict_oom_score_adj = {{.Restricted}}
 device_ownership_from_security_context = {{.NonrootDevices}}
+# This only yields the rate of CPU use. Each second, 50 idle pods would cost a fifth of a core.
+stats_collect_period = "15s"
 
 [plugins.'io.containerd.cri.v1.runtime'.cni]
 bin_dirs = {{toml .CNIBinDirs}}

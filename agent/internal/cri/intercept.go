@@ -18,6 +18,8 @@ const shimGroupAnnotation = "io.containerd.runc.v2.group"
 type Interceptor struct {
 	// ShimGroup names the shim that pods share. Empty gives each its own.
 	ShimGroup string
+	// PauseProfile, if set, is the file that WritePauseProfile wrote.
+	PauseProfile string
 	// Pull replaces containerd's pull, which cannot rewrite names for a mirror.
 	Pull func(context.Context, *runtimeapi.PullImageRequest) (imageID string, err error)
 	// Refresh brings a new pod's images up to date, before its sandbox is made.
@@ -57,6 +59,7 @@ func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnarySe
 			}
 		}
 		if config := r.GetConfig(); config != nil {
+			narrowSeccomp(config, i.PauseProfile)
 			// A pod may not pick its own group.
 			delete(config.Annotations, shimGroupAnnotation)
 			if i.ShimGroup != "" {
