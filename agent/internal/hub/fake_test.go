@@ -39,6 +39,8 @@ type fakeServer struct {
 	session *fakeSession
 	// ahead is how far its clock is from the truth, and tokenLife is in seconds.
 	ahead, tokenLife atomic.Int64
+	// overloaded ends each watch after one event.
+	overloaded atomic.Bool
 }
 
 type change struct {
@@ -128,6 +130,10 @@ func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		for ; next < len(s.history); next++ {
 			if c := s.history[next]; c.resource == resource {
 				_ = encoder.Encode(&metav1.WatchEvent{Type: string(c.Type), Object: runtime.RawExtension{Raw: encode(c.Object)}})
+				if s.overloaded.Load() {
+					s.mu.Unlock()
+					return
+				}
 			}
 		}
 		s.mu.Unlock()

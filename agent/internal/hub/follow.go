@@ -29,9 +29,10 @@ func (h *Hub) follow(ctx context.Context, c *collection) {
 		if err != nil {
 			return
 		}
-		began := time.Now()
+		began, from := time.Now(), h.versionReached(c)
 		log.Debugf("Watching %v ended: %v", c.source, h.sync(ctx, c, session))
-		if time.Since(began) > time.Minute {
+		// A server under load ends the watches that lag. Pausing longer each time would leave them further behind.
+		if reached := h.versionReached(c); time.Since(began) > time.Minute || from != "" && reached != "" && reached != from {
 			backoff.Reset()
 		}
 		select {
@@ -42,6 +43,13 @@ func (h *Hub) follow(ctx context.Context, c *collection) {
 			return
 		}
 	}
+}
+
+// versionReached is empty while a collection must be listed.
+func (h *Hub) versionReached(c *collection) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return c.version
 }
 
 func (h *Hub) sync(ctx context.Context, c *collection, session Session) error {

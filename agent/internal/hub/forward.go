@@ -143,12 +143,9 @@ func (h *Hub) serveObject(w http.ResponseWriter, r *http.Request, info *request.
 		return
 	}
 	x := h.exchangeFor(info, r.Header.Get("Content-Type"), body)
-	backoff := supervise.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
-	answer := h.attempt(r, body, x)
-	for ; answer == nil; answer = h.attempt(r, body, x) {
-		if !supervise.Sleep(r.Context(), backoff.Next()) {
-			return
-		}
+	answer := h.persist(r, body, x)
+	if answer == nil {
+		return
 	}
 	if info.Resource == "persistentvolumes" && h.Mounting != nil {
 		if volume, _ := decode(answer.body); volume != nil {
@@ -158,6 +155,25 @@ func (h *Hub) serveObject(w http.ResponseWriter, r *http.Request, info *request.
 	// The kubelet acts on a pod's end only once the disk knows of it.
 	h.flushIfUrgent()
 	answer.write(w)
+}
+
+// persist returns nil only if the client gives up.
+func (h *Hub) persist(r *http.Request, body []byte, x exchange) *reply {
+	backoff := supervise.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+	for {
+		h.mu.Lock()
+		linkChanged := h.linkChanged
+		h.mu.Unlock()
+		if answer := h.attempt(r, body, x); answer != nil {
+			return answer
+		}
+		select {
+		case <-time.After(backoff.Next()):
+		case <-linkChanged:
+		case <-r.Context().Done():
+			return nil
+		}
+	}
 }
 
 // attempt returns nil if nobody can answer yet.

@@ -76,6 +76,7 @@ type Hub struct {
 	mu          sync.Mutex
 	session     Session // nil while offline
 	reconnected time.Time
+	linkChanged chan struct{} // closed, and made anew, as the session changes
 	collections map[source]*collection
 	pods, nodes *collection
 	remembered  map[Ref]object
@@ -94,7 +95,7 @@ type Hub struct {
 func New(o Options) (*Hub, error) {
 	h := &Hub{
 		Options: o, started: make(chan struct{}), tidy: supervise.NewTrigger(), push: supervise.NewTrigger(),
-		disk:        disk{wake: supervise.NewTrigger()},
+		disk: disk{wake: supervise.NewTrigger()}, linkChanged: make(chan struct{}),
 		collections: map[source]*collection{}, remembered: map[Ref]object{}, perPod: map[types.UID]*podMemory{},
 	}
 	h.ctx, h.stop = context.WithCancel(context.Background())
@@ -143,6 +144,8 @@ func (h *Hub) setSession(session Session) {
 	h.mu.Lock()
 	h.keepLocalAddresses()
 	h.session, h.reconnected, h.localNode = session, time.Now(), nil
+	close(h.linkChanged)
+	h.linkChanged = make(chan struct{})
 	for _, memory := range h.perPod {
 		memory.reportedOnline = false
 	}

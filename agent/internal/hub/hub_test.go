@@ -237,3 +237,17 @@ func TestAfterABootDevicePodsWaitAndNewAddressesStay(t *testing.T) {
 		t.Errorf("the Node went back to the addresses %v", nodes.Items[0].Status.Addresses)
 	}
 }
+
+// With a pause that doubled after each, these would take a quarter of an hour.
+func TestWatchesThatEndEarlyStillCatchUp(t *testing.T) {
+	server := newFakeServer(t)
+	server.setLink(true)
+	_, client, _ := boot(t, server, t.TempDir())
+	heard := observe(t, client)
+	server.overloaded.Store(true)
+	const events = 40
+	for i := range events {
+		server.record("services", watch.Added, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: strconv.Itoa(i)}})
+	}
+	eventually(t, "every event", func() bool { return len(heard()) == events })
+}
