@@ -112,7 +112,6 @@ func (n *node) prepareHost(ctx context.Context) (err error) {
 	if n.runtime, err = newRuntime(n.Settings); err != nil {
 		return err
 	}
-	reclaimCheckpoints()
 	if err := n.runtime.repairStore(ctx); err != nil {
 		return err
 	}

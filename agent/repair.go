@@ -63,11 +63,13 @@ func damagedDatabase(ctx context.Context, root, snapshotter string) (string, err
 	const meta = "io.containerd.metadata.v1.bolt/meta.db"
 	dir := cri.SnapshotterDir(root, snapshotter)
 	if len(glob(dir, "snapshots/*")) == 0 {
+		damaged, err := boltcheck.Damaged(ctx, append(glob(root, meta), glob(dir, "metadata.db")...)...)
 		// An index of no layers is no loss, but the snapshotter could not open it.
-		if index, _ := boltcheck.Damaged(ctx, glob(dir, "metadata.db")...); index != "" {
-			_ = os.Remove(index) // or else containerd tells of it
+		if damaged == filepath.Join(dir, "metadata.db") {
+			_ = os.Remove(damaged) // or else containerd tells of it
+			return "", nil
 		}
-		return boltcheck.Damaged(ctx, glob(root, meta)...)
+		return damaged, err
 	}
 	indexes := []string{filepath.Join(root, meta), filepath.Join(dir, "metadata.db")}
 	for _, index := range indexes {
@@ -76,13 +78,6 @@ func damagedDatabase(ctx context.Context, root, snapshotter string) (string, err
 		}
 	}
 	return boltcheck.Damaged(ctx, indexes...)
-}
-
-// reclaimCheckpoints removes those that the kubelet was writing when the power failed.
-func reclaimCheckpoints() {
-	for _, file := range slices.Concat(glob(paths.Kubelet, ".[0-9]*"), glob(paths.Kubelet, "device-plugins/.[0-9]*")) {
-		_ = os.Remove(file) // it only takes room
-	}
 }
 
 // glob takes dir literally.

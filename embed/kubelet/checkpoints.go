@@ -2,11 +2,13 @@ package kubelet
 
 import (
 	"encoding/json"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/go-logr/logr"
+	deviceplugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	allocations "k8s.io/kubernetes/pkg/kubelet/allocation/state"
 	cpus "k8s.io/kubernetes/pkg/kubelet/cm/cpumanager/state"
 	claims "k8s.io/kubernetes/pkg/kubelet/cm/dra/state"
@@ -48,6 +50,17 @@ var checkpoints = map[string]func(dir, name string) bool{
 func soundAllocations(dir, name string) bool {
 	_, err := allocations.NewStateCheckpoint(logr.Discard(), dir, name)
 	return err == nil
+}
+
+// reclaimCheckpoints removes those that the kubelet was writing when the power
+// failed. The folder of device plugins does not follow the kubelet's root.
+func reclaimCheckpoints(root string) {
+	for _, dir := range []string{root, deviceplugin.DevicePluginPath} {
+		names, _ := fs.Glob(os.DirFS(dir), ".[0-9]*") // the pattern is valid
+		for _, name := range names {
+			_ = os.Remove(filepath.Join(dir, name)) // it only takes room
+		}
+	}
 }
 
 func removeDamagedCheckpoints(root string) error {

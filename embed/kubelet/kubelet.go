@@ -37,6 +37,7 @@ func New(args []string, containerdSocket string) (run func(context.Context) erro
 	}
 
 	return func(ctx context.Context) error {
+		reclaimCheckpoints(own.RootDirectory)
 		if err := removeDamagedCheckpoints(own.RootDirectory); err != nil {
 			return err
 		}
