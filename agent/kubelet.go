@@ -117,6 +117,10 @@ func (n *node) kubeletConfig() map[string]any {
 		"volumePluginDir":          paths.FlexVolumes,
 		"staticPodPath":            n.staticPods(),
 
+		// Each pod's start takes some eight requests, so upstream's 50 a second would set the pace of a burst.
+		"kubeAPIQPS":   250,
+		"kubeAPIBurst": 1000,
+
 		// Half of the kernel's default pid_max, so that one pod cannot use up the node's.
 		"podPidsLimit": 16384,
 

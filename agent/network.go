@@ -42,6 +42,8 @@ func (n *node) kubeProxy() (supervise.Component, error) {
 		"proxy-mode":           n.packetFilter,
 		"cluster-cidr":         upstream.Join(n.Cluster.PodCIDRs),
 		"healthz-bind-address": "127.0.0.1:10256",
+		// It holds for nftables too. With upstream's second, a pod that is ready waits that long for traffic.
+		"iptables-min-sync-period": "250ms",
 	}
 	if n.packetFilter == "nftables" {
 		// NodePorts answer on every address, 127.0.0.1 too, as they do with iptables.
