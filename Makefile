@@ -2,7 +2,7 @@
 GO := . scripts/goenv.sh && go
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 
-.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-guides test-soak test-vm fuzz release release-check lint bench notices messages clean
+.PHONY: build run test test-unit test-cluster test-links test-control test-robustness test-addons test-airgap test-faults test-guides test-soak test-tools test-vm fuzz release release-check lint bench notices messages clean
 
 build:
 	@scripts/deps.sh build
@@ -41,6 +41,11 @@ test-links test-control test-robustness test-addons test-airgap test-faults test
 test-soak:
 	mkdir -p .cache/soak
 	SKERRY_SUITE=soak $(MAKE) test-cluster TESTFLAGS="-v -run '^TestSoak' -timeout 0 -artifacts -outputdir '$(CURDIR)/.cache/soak' $(TESTFLAGS)"
+
+# Users' own tools. TESTFLAGS='-run TestTools/helm' picks one.
+test-tools:
+	@scripts/tools.sh
+	SKERRY_SUITE=tools $(MAKE) test-cluster TESTFLAGS="-v -run '^TestTools' $(TESTFLAGS)"
 
 # Others' suites, described in docs/conformance.md. FOCUS is a pattern for their tests' names.
 .PHONY: conformance-gateway conformance-cri

@@ -32,10 +32,12 @@ func accessManual(t *testing.T) string {
 	return string(text)
 }
 
-// accessRecipes returns the manual's files, by the name in their first line.
-func accessRecipes(t *testing.T) map[string]string {
+func accessRecipes(t *testing.T) map[string]string { return recipesIn(accessManual(t)) }
+
+// recipesIn returns a manual's files, by the name in their first line.
+func recipesIn(manual string) map[string]string {
 	files := map[string]string{}
-	for _, block := range regexp.MustCompile("(?s)```\\w+\n(# ([^\\s,]+).*?)```").FindAllStringSubmatch(accessManual(t), -1) {
+	for _, block := range regexp.MustCompile("(?s)```\\w+\n(# ([^\\s,]+).*?)```").FindAllStringSubmatch(manual, -1) {
 		files[block[2]] = block[1]
 	}
 	return files
