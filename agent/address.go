@@ -122,9 +122,11 @@ func (n *node) addressesPublished() bool {
 		return false
 	}
 	ips := upstream.Value(upstream.Flags{"node-ip": upstream.Join(n.NodeIPs)}.Args(n.Node.KubeletArgs), "node-ip")
+	// A cloud may call the node's own address external.
+	listed := slices.Concat(wire.NodeAddresses(self, corev1.NodeInternalIP), wire.NodeAddresses(self, corev1.NodeExternalIP))
 	for text := range strings.SplitSeq(ips, ",") {
 		ip, _ := netip.ParseAddr(text)
-		if ip.IsGlobalUnicast() && !slices.Contains(self.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip.String()}) {
+		if ip.IsGlobalUnicast() && !slices.Contains(listed, ip) {
 			return false
 		}
 	}

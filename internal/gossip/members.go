@@ -15,6 +15,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 	corev1 "k8s.io/api/core/v1"
+
+	"skerry/internal/wire"
 )
 
 // Hints are what a node says about itself.
@@ -170,8 +172,8 @@ func (*members) MergeRemoteState([]byte, bool)   {}
 // Addresses lists where nodes gossip.
 func Addresses(nodes []*corev1.Node) (ips []netip.Addr) {
 	for _, node := range nodes {
-		for _, a := range node.Status.Addresses {
-			if ip, err := netip.ParseAddr(a.Address); err == nil && ip.Is4() && a.Type == corev1.NodeInternalIP {
+		for _, ip := range wire.HostAddresses(node) {
+			if ip.Is4() {
 				ips = append(ips, ip)
 			}
 		}

@@ -114,3 +114,12 @@ func NodeAddresses(node *corev1.Node, kind corev1.NodeAddressType) (ips []netip.
 	}
 	return ips
 }
+
+// HostAddresses lists where other nodes reach a Node: at its internal addresses,
+// or at its external ones if its cloud gives it no other.
+func HostAddresses(node *corev1.Node) []netip.Addr {
+	if ips := NodeAddresses(node, corev1.NodeInternalIP); len(ips) > 0 {
+		return ips
+	}
+	return NodeAddresses(node, corev1.NodeExternalIP)
+}

@@ -213,7 +213,7 @@ func (e *Enforcer) otherPods() (pods, proxies []wire.Pod) {
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	for _, node := range nodes {
 		if slices.Contains(table.Nodes, node.Name) {
-			proxy := wire.Pod{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"app.kubernetes.io/name": "traefik"}, IPs: wire.NodeAddresses(node, corev1.NodeInternalIP)}
+			proxy := wire.Pod{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"app.kubernetes.io/name": "traefik"}, IPs: wire.HostAddresses(node)}
 			for _, subnet := range subnetsOf(node) {
 				proxy.IPs = append(proxy.IPs, subnet.Addr(), subnet.Addr().Next())
 			}

@@ -49,8 +49,8 @@ func verify(state tls.ConnectionState, caFile string, usage x509.ExtKeyUsage) er
 // addresses lists where a node may answer: at its own address, and inside the
 // pod network, which firewalls must let through anyway.
 func addresses(node *corev1.Node) (list []netip.AddrPort) {
-	for _, a := range node.Status.Addresses {
-		if ip, err := netip.ParseAddr(a.Address); err == nil && ip.Is4() && a.Type == corev1.NodeInternalIP {
+	for _, ip := range wire.HostAddresses(node) {
+		if ip.Is4() {
 			list = append(list, netip.AddrPortFrom(ip, wire.PeerPort))
 		}
 	}
