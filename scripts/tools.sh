@@ -2,7 +2,6 @@
 # Puts the programs that `make test-tools` runs in .cache/tools, and helm in .cache/helm.
 set -eu
 cd "$(dirname "$0")/.."
-. scripts/goenv.sh
 
 provisioner=github.com/kubernetes-csi/external-provisioner/v6
 provisioner_version=v6.4.1
@@ -10,16 +9,14 @@ provisioner_version=v6.4.1
 scripts/conda.sh helm helm kubernetes-helm
 scripts/conda.sh tools prometheus kubernetes-client prometheus
 
-# They need modules that Skerry does not. Those are added to a copy of go.mod,
-# which still shares the build cache.
 work=.cache/tools
-cp go.mod go.sum "$work/"
-GOFLAGS="$GOFLAGS -mod=mod -modfile=$work/go.mod"
-build() { go build -ldflags '-s -w' -o "$work/bin/" "$@"; }
-copy_from() { install -m 644 "$(go list -m -f '{{.Dir}}' "$1")/$2" "$work/$3"; }
+. scripts/suiteenv.sh
+copy_from() { install -m 644 "$(folder "$1")/$2" "$work/$3"; }
 
 echo "Building the operator, the drivers and the scheduler"
-build ./tests/cluster/testdata/extensions k8s.io/kubernetes/cmd/kube-scheduler k8s.io/kubernetes/test/e2e/dra/test-driver
+build extensions ./tests/cluster/testdata/extensions
+build kube-scheduler k8s.io/kubernetes/cmd/kube-scheduler
+build test-driver k8s.io/kubernetes/test/e2e/dra/test-driver
 copy_from k8s.io/kubernetes test/e2e/dra/test-driver/deploy/example/plugin-permissions.yaml dra-rbac.yaml
 
 # The provisioner asks for newer versions of modules that Skerry has, which would
@@ -32,5 +29,5 @@ newer=$(go mod graph | awk '
 cp go.mod "$work/"
 # shellcheck disable=SC2086 # one word for each flag
 go mod edit -require "$provisioner@$provisioner_version" $newer
-build "$provisioner/cmd/csi-provisioner"
+build csi-provisioner "$provisioner/cmd/csi-provisioner"
 copy_from "$provisioner" deploy/kubernetes/rbac.yaml provisioner-rbac.yaml

@@ -37,7 +37,7 @@ func (s toolSite) checkCloud(t *testing.T) {
 	s.edge.Call(t, url)
 	harness.Eventually(t, "the node to see its peers", func() error {
 		status, err := h.Status()
-		return errors.Join(err, harness.Contains(fmt.Sprintf("%+v", status.Peers), "Name:edge Address:"+s.edge.IP))
+		return errors.Join(err, harness.Contains(fmt.Sprintf("%+v", status.Peers), "Name:edge Address:"+s.edge.IP+" Alive:true"))
 	})
 	s.await(t, "node/rented", "{.status.addresses[*].type}", "ExternalIP Hostname")
 }
