@@ -2,12 +2,13 @@ package conformance
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"skerry/tests/harness"
@@ -93,8 +94,11 @@ func runSuite(t *testing.T, suite, pattern string, procs int) {
 	if len(tests) == 0 {
 		t.Fatalf("no test of this suite matches %q", focus)
 	}
-	version := strings.TrimSpace(askE2E(t, "--version"))
-	results := openResults(t, filepath.Join(workDir, "results", suite+"-"+version+"-"+kind))
+	// A pass speaks only for the build that earned it.
+	binary, err := os.ReadFile(harness.SkerryBinary())
+	harness.Must(t, err)
+	build := sha256.Sum256(binary)
+	results := openResults(t, filepath.Join(workDir, "results", fmt.Sprintf("%s-%x-%s", suite, build[:6], kind)))
 	serial, parallel := split(slices.DeleteFunc(slices.Clone(tests), results.passed), alone)
 	t.Logf("%d of %d tests are left to run; results and logs are in %s", len(serial)+len(parallel), len(tests), results.dir)
 	t.Cleanup(func() { results.report(t, tests) })

@@ -27,6 +27,8 @@ var (
 	gatewayReport = regexp.MustCompile(`(?ms)^profiles:.*`)
 )
 
+const gatewayTests = 64
+
 // TestGateway runs the core tests, and those of each feature in the class's status.
 func TestGateway(t *testing.T) {
 	require(t, "conformance-gateway")
@@ -45,6 +47,7 @@ func TestGateway(t *testing.T) {
 	server.Run(t, "ip", "route", "add", "local", gatewayPool, "dev", "lo")
 	client.WriteFile(t, "/run/kubeconfig", strings.ReplaceAll(server.ReadFile(t, harness.Kubeconfig), "127.0.0.1", server.IP), 0o600)
 
+	focus := os.Getenv("SKERRY_FOCUS")
 	// The second run moves the Gateways to its class, and keeps the backends.
 	for _, class := range []struct {
 		name     string
@@ -55,7 +58,7 @@ func TestGateway(t *testing.T) {
 	} {
 		t.Run(class.name, func(t *testing.T) {
 			reportFile := "/run/" + class.name + ".yaml"
-			log := run(t, client, "gateway-"+class.name, "gateway.test", "-test.v", "-test.run=^TestConformance$/"+os.Getenv("SKERRY_FOCUS"), "-test.parallel=8",
+			log := run(t, client, "gateway-"+class.name, "gateway.test", "-test.v", "-test.run=^TestConformance$/("+focus+")", "-test.parallel=8",
 				"-kubeconfig=/run/kubeconfig", "-gateway-class="+class.name, "-conformance-profiles=GATEWAY-HTTP,GATEWAY-GRPC", "-cleanup-base-resources=false",
 				"-report-output="+reportFile, "-organization=Skerry", "-project=Skerry", "-version=test", "-url=none", "-contact=none")
 			passed := map[string]bool{}
@@ -63,6 +66,10 @@ func TestGateway(t *testing.T) {
 				passed[result[2]] = result[1] == "PASS"
 			}
 			judge(t, passed, class.failures)
+			// The suite skips, in silence, the tests of a feature that the class no longer lists.
+			if focus == "" && len(passed) < gatewayTests {
+				t.Errorf("%d tests ran, want %d", len(passed), gatewayTests)
+			}
 			t.Log(gatewayReport.FindString(client.ReadFile(t, reportFile)))
 		})
 	}
