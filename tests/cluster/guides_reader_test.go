@@ -15,8 +15,10 @@ import (
 
 const (
 	readerHome = "/var/home"
+	// waitsInABlock allows for an upgrade, which restarts each machine twice.
+	waitsInABlock = 4
 	// readerShell runs a block as if in the shell that ran the last: its variables stay.
-	readerShell = `exec 2>&1; export HOME=` + readerHome + `; cd; [ ! -e .variables ] || . ./.variables
+	readerShell = `export HOME=` + readerHome + `; cd; [ ! -e .variables ] || . ./.variables
 trap 'export -p >~/.variables' EXIT; set -ae; eval "$0"`
 )
 
@@ -69,12 +71,13 @@ func (r *guideReader) follow(t *testing.T, page string, acts byHand) {
 // run goes on after wrong output, so that one run finds all that has drifted.
 func (r *guideReader) run(t *testing.T, where string, step guideStep) {
 	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(2 * time.Second) {
-		printed, err := r.hosts[step.host].Try("sh", "-c", readerShell, step.script)
+		shell := r.hosts[step.host].Start(t, "sh", "-c", readerShell, step.script)
+		code, printed := shell.WaitUpTo(t, waitsInABlock*harness.Patience), shell.Log(t)
 		if printed != r.printed {
 			t.Logf("%s on %s at %s\n%s", where, step.host, time.Now().Format(time.TimeOnly), printed)
 		}
 		r.printed = printed
-		endedRight := (err != nil) == step.fails
+		endedRight := (code != 0) == step.fails
 		switch {
 		case endedRight && (step.shows == "" || printsAsShown(printed, step.shows)):
 		case step.settles && time.Now().Before(deadline):
@@ -82,7 +85,7 @@ func (r *guideReader) run(t *testing.T, where string, step guideStep) {
 		case endedRight:
 			t.Errorf("%s printed\n%s\nbut the page shows\n%s", where, printed, step.shows)
 		default:
-			t.Fatalf("%s ended with the error %v", where, err)
+			t.Fatalf("%s ended with code %d", where, code)
 		}
 		return
 	}

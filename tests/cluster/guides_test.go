@@ -33,7 +33,10 @@ func TestGuidesFleet(t *testing.T) {
 	r.hosts["pi-1"].WriteFile(t, "/boot/firmware/cmdline.txt", "console=tty1 root=/dev/mmcblk0p2 rootwait", 0o644)
 	r.hosts["pi-2"].Degrade(t, 300*time.Millisecond, 0.02)
 	r.follow(t, "fleet.md", byHand{
-		"Do the same on `pi-2`, and reboot both.": func() {}, // these hosts have the controller already
+		"Do the same on `pi-2`, and reboot both.": func() { // these hosts have the controller already
+			const config = "/etc/skerry/config.yaml"
+			r.hosts["pi-2"].WriteFile(t, config, r.hosts["pi-1"].ReadFile(t, config), 0o644)
+		},
 		"Paste that line on `pi-1` and `pi-2`.": func() {
 			// The binary crosses a good link: Degrade carries each frame through this process.
 			r.hosts["pi-2"].InstallBinary(t)
