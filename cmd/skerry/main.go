@@ -61,11 +61,9 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "skerry",
 		Short:         "Kubernetes for the edge in one binary",
-		Version:       versionLine(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetVersionTemplate("{{.Version}}\n")
 	root.AddCommand(
 		serverCommand(), agentCommand(), killallCommand(), tokenCommand(), snapshotCommand(), certificateCommand(), secretsEncryptCommand(),
 		childCommand(daemon.ControlCommand, daemon.Control), childCommand(server.ControllersCommand, daemon.Controllers),
@@ -76,5 +74,6 @@ func rootCommand() *cobra.Command {
 	for _, t := range tools() {
 		root.AddCommand(t.command())
 	}
+	addVersionFlag(root)
 	return root
 }

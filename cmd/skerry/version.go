@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"skerry/internal/version"
 )
@@ -16,6 +17,23 @@ func versionCommand() *cobra.Command {
 		return show(version.Get(), func(w io.Writer) { fmt.Fprintln(w, versionLine()) })
 	}
 	return cmd
+}
+
+// addVersionFlag has every command answer --version. Kubernetes declares a global flag
+// of that name, which cobra gives to every command but can read only as a boolean.
+func addVersionFlag(root *cobra.Command) {
+	var own pflag.FlagSet
+	own.Bool("version", false, "Print the version")
+	*pflag.Lookup("version") = *own.Lookup("version")
+	root.SetVersionTemplate("{{.Version}}\n")
+	setVersion(root, versionLine())
+}
+
+func setVersion(cmd *cobra.Command, line string) {
+	cmd.Version = line
+	for _, child := range cmd.Commands() {
+		setVersion(child, line)
+	}
 }
 
 func versionLine() string {

@@ -43,6 +43,9 @@ func TestCommands(t *testing.T) {
 		}
 		upstream, _, _ := strings.Cut(server.GitVersion, "+")
 		expectText(t, h.Run(t, "skerry", "version"), upstream)
+		for _, line := range []string{"--version", "server --version", "upgrade --version", "token list --version"} {
+			expectText(t, h.Run(t, "skerry", strings.Fields(line)...), upstream)
+		}
 		expectText(t, expectJSON(t, h.Run(t, "skerry", "version", "-o", "json")), upstream)
 		expectText(t, c.Kubectl(t, "version"), "Client Version: "+upstream)
 		expectText(t, c.Kubectl(t, "get", "nodes"), server.GitVersion)
