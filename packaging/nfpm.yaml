@@ -24,8 +24,28 @@ contents:
   - src: LICENSE
     dst: /usr/share/doc/skerry/copyright
     file_info: {mode: 0644}
+  - src: copyright
+    dst: /usr/share/doc/skerry/LICENSE
+    type: symlink
+    file_info: {mode: 0777}
   - src: THIRD_PARTY_NOTICES.md
     dst: /usr/share/doc/skerry/THIRD_PARTY_NOTICES.md
+    file_info: {mode: 0644}
+  # The manual, for sites that cannot look it up.
+  - src: README.md
+    dst: /usr/share/doc/skerry/README.md
+    file_info: {mode: 0644}
+  - dst: /usr/share/doc/skerry/docs
+    type: dir
+    file_info: {mode: 0755}
+  - src: docs/*.md
+    dst: /usr/share/doc/skerry/docs/
+    file_info: {mode: 0644}
+  - dst: /usr/share/doc/skerry/docs/guides
+    type: dir
+    file_info: {mode: 0755}
+  - src: docs/guides/*.md
+    dst: /usr/share/doc/skerry/docs/guides/
     file_info: {mode: 0644}
 
 overrides:

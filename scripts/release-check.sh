@@ -66,6 +66,8 @@ check_downloads() {
 
 	prints "$debian_arch" dpkg-deb --field "$binary.deb" Architecture
 	dpkg-deb --fsys-tarfile "$binary.deb" | tar --extract --to-stdout ./usr/bin/skerry | cmp - "$binary"
+	dpkg-deb --extract "$binary.deb" "$scratch/deb"
+	diff --recursive docs "$scratch/deb/usr/share/doc/skerry/docs" || fail "$binary.deb lacks a part of the manual"
 	if dpkg-deb --ctrl-tarfile "$binary.deb" | tar --list | grep -E 'inst$|rm$'; then fail "$binary.deb has scripts"; fi
 
 	prints 'digests OK' rpm --dbpath "$scratch/rpm" --checksig "$binary.rpm"
