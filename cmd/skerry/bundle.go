@@ -17,7 +17,9 @@ import (
 	"skerry/internal/health"
 	"skerry/internal/paths"
 	"skerry/internal/progress"
+	"skerry/internal/release"
 	"skerry/internal/signing"
+	"skerry/internal/version"
 )
 
 func bundleCommand() *cobra.Command {
@@ -117,7 +119,7 @@ func bundleApplyCommand() *cobra.Command {
 			if len(result.Skipped) > 0 {
 				fmt.Fprintln(w, "This is an agent, so its charts and manifests were left out. Apply it on a server for those")
 			}
-			if len(result.Binaries) > 0 {
+			if len(result.Binaries) > 0 && release.Older(version.Get().Version, result.Binaries[0].Version) {
 				fmt.Fprintf(w, "Skerry %s is held, and was not installed. `skerry upgrade` does that\n", result.Binaries[0].Version)
 			}
 		})

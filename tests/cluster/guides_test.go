@@ -68,6 +68,11 @@ func TestGuidesFactory(t *testing.T) {
 		"Carry the stick to `server`.":                  func() { r.carryStick(t, "office", "server") },
 		"Paste that line on `line-1`.":                  r.paste(t, "line-1"),
 	})
+
+	// Only a machine that is behind the bundle is told to upgrade.
+	office.Run(t, "cp", "/media/stick/operator.pub", "/etc/skerry/trusted-keys.d/operator.pub")
+	office.Run(t, "skerry", "bundle", "apply", "/media/stick/plant-1.tar")
+	expectText(t, office.Run(t, "skerry", "bundle", "apply", "/media/stick/plant-2.tar"), "is held, and was not installed")
 }
 
 func TestGuidesLaptop(t *testing.T) {
