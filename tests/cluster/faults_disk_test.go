@@ -56,11 +56,10 @@ type diskSite struct {
 	acknowledged map[string]*corev1.ConfigMap
 	// control is the process that holds the datastore.
 	control int
-	readers int
 }
 
 func newDiskSite(t *testing.T, flags ...string) *diskSite {
-	s := &diskSite{readers: 10, flags: append(flags, "--kube-apiserver-arg=etcd-compaction-interval=2s"), acknowledged: map[string]*corev1.ConfigMap{}}
+	s := &diskSite{flags: append(flags, "--kube-apiserver-arg=etcd-compaction-interval=2s"), acknowledged: map[string]*corev1.ConfigMap{}}
 	s.Cluster = harness.StartCluster(t, harness.NewHost(t), s.flags...)
 	s.url = runBehindService(t, s.Cluster, harness.Pod("web", "serve"))
 	s.run, s.control = s.Call(t, s.url), s.controlPID(t)
@@ -98,7 +97,7 @@ func (s *diskSite) expectService(t *testing.T) {
 	t.Helper()
 	pods := s.Client.CoreV1().Pods(s.Namespace)
 	var readers sync.WaitGroup
-	for range s.readers {
+	for range 10 {
 		readers.Go(func() {
 			if _, err := pods.Get(t.Context(), "web", metav1.GetOptions{}); err != nil {
 				t.Error(err)
@@ -322,9 +321,6 @@ func TestFaultsDisk(t *testing.T) {
 	step(t, "writing and listing without pause", s.writeAndList)
 	step(t, "slow", s.slow)
 	step(t, "stalled for longer than any request waits", func(t *testing.T) {
-		// More readers would open more connections, and a frozen disk, unlike a slow one, holds that up.
-		defer func(usual int) { s.readers = usual }(s.readers)
-		s.readers = 1
 		s.amidWrites(t, func() {
 			thaw := s.StallDisk(t)
 			s.expectServiceFor(t, 75*time.Second)

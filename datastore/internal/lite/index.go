@@ -1,6 +1,7 @@
 package lite
 
 import (
+	"iter"
 	"slices"
 	"sort"
 
@@ -68,6 +69,8 @@ type span struct{ key, end string }
 
 const noEnd = "\x00"
 
+var allKeys = span{end: noEnd}
+
 func under(prefix string) span { return span{prefix, clientv3.GetPrefixRangeEnd(prefix)} }
 
 func (s span) has(key string) bool {
@@ -90,14 +93,10 @@ func (x index) latest(key string) version {
 	return version{}
 }
 
-func (x index) each(keys span, visit func(*entry)) {
-	x.tree.AscendGreaterOrEqual(&entry{key: keys.key}, func(e *entry) bool {
-		if !keys.has(e.key) {
-			return false
-		}
-		visit(e)
-		return true
-	})
+func (x index) in(keys span) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		x.tree.AscendGreaterOrEqual(&entry{key: keys.key}, func(e *entry) bool { return keys.has(e.key) && yield(e) })
+	}
 }
 
 func (x index) add(key string, v version) *entry {
@@ -113,7 +112,7 @@ func (x index) add(key string, v version) *entry {
 // compact drops the versions that no read at revision or later can see.
 func (x index) compact(revision int64, unused *garbage) {
 	var gone []*entry
-	x.each(span{end: noEnd}, func(e *entry) {
+	for e := range x.in(allKeys) {
 		drop := e.upTo(revision)
 		if e.before(drop).exists() {
 			drop--
@@ -128,7 +127,7 @@ func (x index) compact(revision int64, unused *garbage) {
 		} else if drop > 0 {
 			e.versions = slices.Clone(e.versions[drop:])
 		}
-	})
+	}
 	for _, e := range gone {
 		x.tree.Delete(e)
 	}

@@ -128,6 +128,15 @@ func (m *model) list() {
 	if err != nil || reply.Count != int64(len(want)) || reply.Revision != m.now || !slices.Equal(got, want[:min(len(want), cmp.Or(limit, len(want)))]) {
 		m.Fatalf("%s at %d has %d of %d keys, which differ from the model's %d: %v", prefix, at, len(got), reply.Count, len(want), err)
 	}
+	// Each further page starts at the last key, or just after it.
+	for overlap := m.random.IntN(2); limit > overlap && len(want) > limit; {
+		from := want[limit-1].key + "\x00"[overlap:]
+		want = want[limit-overlap:]
+		reply, err := m.client.List(m.Context(), prefix, kubernetes.ListOptions{Revision: at, Limit: int64(limit), Continue: from})
+		if m.check(err); reply.Count != int64(len(want)) || len(reply.Kvs) != min(limit, len(want)) || string(reply.Kvs[0].Key) != want[0].key {
+			m.Fatalf("the page from %q counts %d keys, and the model %d", from, reply.Count, len(want))
+		}
+	}
 }
 
 // watch begins in the past, and reads only after more has been written.

@@ -61,10 +61,12 @@ func (s *Store) find(r *pb.RangeRequest) (reply *pb.RangeResponse, missing unrea
 		return nil, missing, rpctypes.ErrGRPCFutureRev
 	}
 	reply = &pb.RangeResponse{Header: header(s.revision)}
-	s.index.each(span{string(r.Key), string(r.RangeEnd)}, func(e *entry) {
+	keys := span{string(r.Key), string(r.RangeEnd)}
+	total := s.lastPage.Load().count(keys, at)
+	for e := range s.index.in(keys) {
 		v := e.before(e.upTo(at))
 		if !v.exists() {
-			return
+			continue
 		}
 		switch reply.Count++; {
 		case r.CountOnly:
@@ -76,8 +78,34 @@ func (s *Store) find(r *pb.RangeRequest) (reply *pb.RangeResponse, missing unrea
 		default:
 			reply.Kvs = append(reply.Kvs, missing.keyValue(e.key, v))
 		}
-	})
+		if reply.More && total > 0 {
+			reply.Count = total
+			break
+		}
+	}
+	if reply.More {
+		s.lastPage.Store(&pageEnd{span{string(reply.Kvs[r.Limit-1].Key), keys.end}, at, reply.Count - r.Limit + 1})
+	}
 	return reply, missing, nil
+}
+
+// A pageEnd tells how many keys a list had from the last of a page on. Were
+// each page to count the rest again, a long list would take quadratic time.
+type pageEnd struct {
+	rest           span
+	revision, keys int64
+}
+
+// count is zero for a request that is not for the next page.
+func (p *pageEnd) count(keys span, revision int64) int64 {
+	switch {
+	case p == nil || revision != p.revision || keys.end != p.rest.end:
+	case keys.key == p.rest.key:
+		return p.keys
+	case keys.key == p.rest.key+"\x00":
+		return p.keys - 1
+	}
+	return 0
 }
 
 // fill reads values that were current at the given revision or later. A compaction may overtake it.

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -21,6 +22,7 @@ type Store struct {
 	opened, stopped chan struct{}
 	writes          chan *write
 	file            *file
+	lastPage        atomic.Pointer[pageEnd]
 
 	// mu guards what readers see. It is never held while the disk is used.
 	mu                  sync.RWMutex
@@ -60,12 +62,12 @@ func (s *Store) Open(path string, wrote func(error) error) (err error) {
 	s.index.compact(s.revision, &s.garbage)
 	// What may have lost a heartbeat must not show an older revision than it
 	// has. Until the file changes, each start arrives at the same ones.
-	s.index.each(span{end: noEnd}, func(e *entry) {
+	for e := range s.index.in(allKeys) {
 		if hasHeartbeat(e.key) {
 			s.revision++
 			e.versions[0].revision = s.revision
 		}
-	})
+	}
 	s.used, s.compacted = s.revision, s.revision
 	close(s.opened)
 	return nil
@@ -113,10 +115,10 @@ func (s *Store) apply(key string, v version) {
 func (s *Store) Usage(prefix string) (keys, bytes int64) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	s.index.each(under(prefix), func(e *entry) {
+	for e := range s.index.in(under(prefix)) {
 		if v := e.latest(); v.exists() {
 			keys, bytes = keys+1, bytes+int64(v.size)
 		}
-	})
+	}
 	return keys, bytes
 }

@@ -104,11 +104,11 @@ func (s *Store) begin(w *watch, from int64) int64 {
 	if from <= s.compacted {
 		w.lost = s.compacted
 	} else if from <= s.revision {
-		s.index.each(w.keys, func(e *entry) {
+		for e := range s.index.in(w.keys) {
 			for i := e.upTo(from - 1); i < len(e.versions); i++ {
 				w.queue, w.told = append(w.queue, change{e.key, e.before(i), e.versions[i]}), max(w.told, e.versions[i].revision)
 			}
-		})
+		}
 		slices.SortFunc(w.queue, func(a, b change) int { return cmp.Compare(a.next.revision, b.next.revision) })
 	}
 	return s.revision

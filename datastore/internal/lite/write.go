@@ -235,11 +235,11 @@ func (c change) withoutSavedValues() change {
 func (s *Store) saveHeartbeats() error {
 	values := map[int64][]byte{}
 	s.mu.RLock()
-	s.index.each(span{end: noEnd}, func(e *entry) {
+	for e := range s.index.in(allKeys) {
 		if v := e.latest(); v.value != nil && v.row != 0 {
 			values[v.row] = v.value
 		}
-	})
+	}
 	s.mu.RUnlock()
 	return s.file.overwrite(values)
 }

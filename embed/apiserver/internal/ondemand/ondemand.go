@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 
 	"skerry/internal/log"
+	"skerry/internal/supervise"
 )
 
 const (
@@ -24,8 +25,10 @@ const (
 	// Lists are many once they have read this much within a period, and the whole resource this often.
 	manyObjects, manyRounds = 1000, 5
 	demandPeriod            = 45 * time.Second
-	// fillPatience is how long a watch waits for a new cache, which then tells it to try again.
-	fillPatience = 3 * time.Second
+	// A list of this many in one piece takes as much memory as a cache, and others cannot share it.
+	hugeList = 10_000
+	// A cache gets this long to fill. Then it tells watches to try again, and lists go to the store.
+	watchPatience, listPatience = 3 * time.Second, 30 * time.Second
 )
 
 // Storage serves a resource straight from the store, or lists and watches from a cache.
@@ -43,15 +46,17 @@ type Storage struct {
 	closed  bool
 	watches int
 	// These cover the present period. The timer that ends it runs only if there is something to review.
-	listed int64
-	wanted bool
-	period *time.Timer
+	listed  int64
+	objects int64 // once they have been counted
+	wanted  bool
+	period  *time.Timer
 }
 
 type runningCache struct {
 	storage.Interface
 	stop  func()
 	calls sync.WaitGroup
+	began time.Time
 	// Once filled is closed, the cache can serve a watch from the version since.
 	filled chan struct{}
 	since  uint64
@@ -68,8 +73,16 @@ func (s *Storage) GetList(ctx context.Context, key string, options storage.ListO
 	if !options.Recursive {
 		return s.Interface.GetList(ctx, key, options, list)
 	}
-	if cache := s.use(func() { s.countList(key, options.Predicate) }); cache != nil {
+	whole := options.Predicate.Limit <= 0
+	if cache := s.use(func() {
+		if read := s.countList(key, options.Predicate); whole && read >= hugeList {
+			s.wanted = true
+		}
+	}); cache != nil {
 		defer cache.calls.Done()
+		if whole {
+			cache.await(ctx, listPatience)
+		}
 		if cache.ReadinessCheck() == nil {
 			return cache.GetList(ctx, key, options, list)
 		}
@@ -94,7 +107,7 @@ func (s *Storage) Watch(ctx context.Context, key string, options storage.ListOpt
 	}); cache != nil {
 		defer cache.calls.Done()
 		// The store has the history from before the cache began.
-		if since, filled := cache.await(ctx); !filled || lists || from == 0 || from >= since {
+		if since, filled := cache.await(ctx, watchPatience); !filled || lists || from == 0 || from >= since {
 			return cache.Watch(ctx, key, options)
 		}
 	}
@@ -136,18 +149,22 @@ func (s *Storage) countWatch(request context.Context, collection bool) {
 	})
 }
 
-func (s *Storage) countList(key string, selection storage.SelectionPredicate) {
+// countList returns how many objects the list may read, unless that no longer matters.
+func (s *Storage) countList(key string, selection storage.SelectionPredicate) (read int64) {
 	if s.wanted {
-		return
+		return 0
 	}
-	read, _ := s.Usage(key)
-	if selection.Limit > 0 && selection.Empty() {
-		read = min(read, selection.Limit)
+	// Measuring takes a walk through the keys, which is too much for each page.
+	if read = selection.Limit; selection.Continue == "" {
+		if read, _ = s.Usage(key); selection.Limit > 0 && selection.Empty() {
+			read = min(read, selection.Limit)
+		}
 	}
-	if s.listed += read; s.listed >= manyObjects {
-		all, _ := s.Usage(s.Prefix)
-		s.wanted = s.listed >= manyRounds*all
+	if s.listed += read; s.listed >= max(manyObjects, manyRounds*s.objects) {
+		s.objects, _ = s.Usage(s.Prefix)
+		s.wanted = s.listed >= manyRounds*s.objects
 	}
+	return read
 }
 
 // review ends a period, and stops a cache that has not been wanted in it. Its
@@ -159,7 +176,7 @@ func (s *Storage) review() {
 		go s.cache.stop()
 		s.cache = nil
 	}
-	s.listed, s.wanted, s.period = 0, false, nil
+	s.listed, s.objects, s.wanted, s.period = 0, 0, false, nil
 	if s.cache != nil {
 		s.period = time.AfterFunc(demandPeriod, s.review)
 	}
@@ -181,7 +198,7 @@ func (s *Storage) startCache() *runningCache {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &runningCache{Interface: cached, filled: make(chan struct{})}
+	c := &runningCache{Interface: cached, began: time.Now(), filled: make(chan struct{})}
 	c.stop = func() {
 		c.calls.Wait()
 		cancel()
@@ -200,12 +217,14 @@ func (s *Storage) startCache() *runningCache {
 	return c
 }
 
-func (c *runningCache) await(ctx context.Context) (since uint64, filled bool) {
+func (c *runningCache) await(ctx context.Context, patience time.Duration) (since uint64, filled bool) {
 	select {
 	case <-c.filled:
-		return c.since, true
-	case <-time.After(fillPatience):
+	case <-time.After(patience - time.Since(c.began)):
 	case <-ctx.Done():
 	}
-	return 0, false
+	if !supervise.Closed(c.filled) {
+		return 0, false
+	}
+	return c.since, true
 }

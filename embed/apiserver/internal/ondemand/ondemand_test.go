@@ -37,9 +37,9 @@ func (c *counter) Watch(_ context.Context, _ string, options storage.ListOptions
 func TestACacheRunsOnlyWhileItHasManyReaders(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var store, cache counter
-		stopped := make(chan struct{}, 9)
+		objects, stopped := int64(500), make(chan struct{}, 9)
 		s := &Storage{
-			Interface: &store, Usage: func(string) (int64, int64) { return 500, 1 },
+			Interface: &store, Usage: func(string) (int64, int64) { return objects, 1 },
 			OpenCache: func() (storage.Interface, factory.DestroyFunc, error) {
 				return &cache, func() { stopped <- struct{}{} }, nil
 			},
@@ -76,7 +76,12 @@ func TestACacheRunsOnlyWhileItHasManyReaders(t *testing.T) {
 			_ = s.GetList(t.Context(), "/a", options, nil)
 		}
 		expect("with many lists", counter{lists: 14}, counter{lists: 6}, 1)
+
+		time.Sleep(3 * demandPeriod)
+		objects = hugeList
+		_ = s.GetList(t.Context(), "/a", options, nil)
+		expect("with one huge list", counter{lists: 14}, counter{lists: 7}, 2)
 		s.Close()
-		expect("once closed", counter{lists: 14}, counter{lists: 6}, 2)
+		expect("once closed", counter{lists: 14}, counter{lists: 7}, 3)
 	})
 }
