@@ -11,7 +11,12 @@ version() { go list -m -f '{{.Version}}' "$1"; }
 kubernetes=$(version k8s.io/kubernetes)
 minor=${kubernetes#v1.}
 
+# Go's runtime settings, which $GODEBUG overrides and //go:debug cannot name. Heap
+# profiles cost a process megabytes, and so do huge pages where the kernel hands them out unasked.
+godebug=$(go list -find -f '{{with .DefaultGODEBUG}}{{.}},{{end}}' ./cmd/skerry)memprofilerate=0,disablethp=1
+
 ldflags="-s -w
+	-X runtime.godebugDefault=$godebug
 	-X skerry/internal/version.stamp=skerry-release{$release}
 	-X skerry/internal/version.commit=$commit
 	-X skerry/internal/version.epoch=$epoch

@@ -117,7 +117,7 @@ func nodeSettings(n *Node) []setting {
 		{name: "protect-kernel-defaults", into: boolean(&n.ProtectKernelDefaults),
 			help: "Make the kubelet fail on kernel settings that it would otherwise change"},
 		{name: "enable-pprof", into: boolean(&n.EnablePprof),
-			help: "Serve Go profiles on the components' authenticated ports"},
+			help: "Sample the heap, and serve Go profiles on the components' authenticated ports"},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"time"
 
 	"skerry/airgap/upgrade"
@@ -132,6 +133,9 @@ func join(ctx context.Context, enter func(context.Context, func(error)) error) e
 // captureUpstream returns a context that a component's fatal error ends.
 func captureUpstream(ctx context.Context, s *config.Settings) (context.Context, error) {
 	log.SetDebug(s.Debug)
+	if s.Node.EnablePprof && runtime.MemProfileRate == 0 { // scripts/build.sh turns it off
+		runtime.MemProfileRate = 512 << 10
+	}
 	ctx, fail := context.WithCancelCause(ctx)
 	return ctx, upstream.CaptureLogs(s.Verbosity, fail)
 }
