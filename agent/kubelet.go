@@ -48,7 +48,6 @@ func (n *node) kubelet() (supervise.Component, error) {
 	}
 	for flag, value := range map[string]string{
 		"node-labels":                       strings.Join(n.Node.Labels, ","),
-		"register-with-taints":              strings.Join(n.Node.Taints, ","),
 		"image-credential-provider-bin-dir": n.Node.CredentialProviderBinDir,
 		"image-credential-provider-config":  n.Node.CredentialProviderConfig,
 	} {
@@ -138,12 +137,23 @@ func (n *node) kubeletConfig() map[string]any {
 			"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%", "imagefs.inodesFree": "0%",
 		},
 
+		"registerWithTaints": n.taints(),
+
 		"logging": object{"format": upstream.LogFormat},
 	}
 	if host.Restricted() {
 		config["oomScoreAdj"] = 0
 	}
 	return config
+}
+
+func (n *node) taints() (taints []corev1.Taint) {
+	for _, text := range n.Node.Taints {
+		pair, effect, _ := strings.Cut(text, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+	}
+	return taints
 }
 
 func kibibytes(bytes int64) string { return fmt.Sprint(bytes>>10, "Ki") }

@@ -24,6 +24,7 @@ cluster-dns: 10.61.0.53
 cluster-domain: replaced.test
 https-listen-port: 7000
 node-label: [from-file=yes]
+node-taint: ["site=north:PreferNoSchedule"]
 kubelet-arg: [max-pods=33]
 node-external-ip: 198.51.100.7
 advertise-address: `+h.IP+`
@@ -38,6 +39,12 @@ advertise-address: `+h.IP+`
 	harness.Must(t, err)
 	if node.Labels["from-file"] != "yes" || node.Labels["from-drop-in"] != "yes" {
 		t.Errorf("the node's labels are %v", node.Labels)
+	}
+	if !slices.Contains(node.Spec.Taints, corev1.Taint{Key: "site", Value: "north", Effect: corev1.TaintEffectPreferNoSchedule}) {
+		t.Errorf("the node's taints are %v", node.Spec.Taints)
+	}
+	if log := c.Server.Log(t); strings.Contains(log, "register-with-taints") {
+		t.Errorf("the kubelet was given a deprecated flag:\n%s", log)
 	}
 	if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: "198.51.100.7"}) {
 		t.Errorf("the node's addresses are %v", node.Status.Addresses)
