@@ -18,12 +18,12 @@ build ginkgo github.com/onsi/ginkgo/v2/ginkgo
 
 source=$(folder k8s.io/kubernetes)
 ln -sfn "$source" "$work/source"
-gcc -Os -static -s -o "$work/bin/pause" "$source/build/pause/linux/pause.c"
+build_pause
 [ "${1:-}" != slice ] && [ "${SKERRY_IMAGES:-}" != official ] || exit 0
 
 echo "Building the programs of the stand-in images"
 build agnhost k8s.io/kubernetes/test/images/agnhost "-X main.Version=$(cat "$source/test/images/agnhost/VERSION")"
-build coredns ./tests/conformance/testdata/coredns
+build coredns ./tests/standin/testdata/coredns
 build etcd go.etcd.io/etcd/server/v3
 build nnp k8s.io/kubernetes/test/images/nonewprivs
 build sample-apiserver k8s.io/sample-apiserver

@@ -13,3 +13,5 @@ folder() { go list -m -f '{{.Dir}}' "$1"; }
 
 # build NAME PACKAGE [LDFLAGS]
 build() { go build -ldflags "-s -w ${3:-}" -o "$work/bin/$1" "$2"; }
+
+build_pause() { gcc -Os -static -s -o "$work/bin/pause" "$(folder k8s.io/kubernetes)/build/pause/linux/pause.c"; }

@@ -17,13 +17,12 @@ gateway)
 	go mod edit -require "$module@$(version sigs.k8s.io/gateway-api)"
 	suite gateway.test $module
 	build echo-basic $module/echo-basic
-	build coredns ./tests/suites/testdata/coredns
+	build coredns ./tests/standin/testdata/coredns
 	;;
 cri)
 	suite critest sigs.k8s.io/cri-tools/cmd/critest
 	ln -sfn "$(folder sigs.k8s.io/cri-tools)" "$work/cri-tools"
-	kubernetes=$(folder k8s.io/kubernetes)
-	gcc -Os -static -s -o "$work/bin/pause" "$kubernetes/build/pause/linux/pause.c"
+	build_pause
 	build nonewprivs k8s.io/kubernetes/test/images/nonewprivs
 	scripts/debs.sh cri apache2-bin busybox nginx procps util-linux
 	;;

@@ -1,10 +1,11 @@
-// Command coredns is CoreDNS with the plugins that the Gateway API's suite configures.
+// Command coredns is CoreDNS with the plugins that the suites configure.
 package main
 
 import (
 	"github.com/coredns/coredns/coremain"
 	_ "github.com/coredns/coredns/plugin/errors"
 	_ "github.com/coredns/coredns/plugin/forward"
+	_ "github.com/coredns/coredns/plugin/hosts"
 	_ "github.com/coredns/coredns/plugin/log"
 	_ "github.com/coredns/coredns/plugin/whoami"
 )
