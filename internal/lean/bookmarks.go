@@ -3,14 +3,15 @@ package lean
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"net/http"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// quietFor lets every fourth bookmark through. A watch can resume from that:
-// the datastore keeps at least five minutes of history.
+// quietFor lets a watch's first bookmark through, and then every fourth. The datastore
+// keeps five minutes of history. A watch cache may keep less, and then the node lists again.
 const quietFor = 210 * time.Second
 
 // A watch in protobuf is a row of frames: a length, then an event whose first field is its type.
@@ -28,8 +29,6 @@ type thinner struct {
 	held    []byte // a bookmark, while it is the latest event
 }
 
-func newThinner(w http.ResponseWriter) *thinner { return &thinner{ResponseWriter: w, sent: time.Now()} }
-
 func (t *thinner) Unwrap() http.ResponseWriter { return t.ResponseWriter }
 
 func (t *thinner) Write(data []byte) (int, error) {
@@ -38,7 +37,12 @@ func (t *thinner) Write(data []byte) (int, error) {
 	}
 	t.partial = append(t.partial, data...)
 	for len(t.partial) >= lengthBytes {
-		size := lengthBytes + int(binary.BigEndian.Uint32(t.partial))
+		length := binary.BigEndian.Uint32(t.partial)
+		if length > maxObjectBytes {
+			t.partial = nil
+			return 0, errors.New("a watch's event is too large")
+		}
+		size := lengthBytes + int(length)
 		if len(t.partial) < size {
 			break
 		}

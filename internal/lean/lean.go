@@ -3,8 +3,8 @@
 //
 //   - A lease's renewal travels as its new time, and the answer as its new version.
 //   - A quiet watch gets a bookmark every four minutes rather than every minute.
-//   - Nodes are compressed. Nothing else is: where a secret shares a window with
-//     text that others choose, sizes give it away.
+//   - Nodes are compressed. It compresses nothing else: where a secret shares a
+//     window with text that others choose, sizes give it away.
 //
 // The API server still authenticates and authorizes each request.
 package lean
@@ -13,6 +13,7 @@ import (
 	"compress/flate"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -20,12 +21,15 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 )
 
-// A request offers the version of this package's format in offerHeader. An
-// answer that is compressed says so in packingHeader.
+// A request offers versions of this package's format, one in each offerHeader. The answer to
+// a whole lease names the one that it takes, and a compressed answer has packingHeader.
 const (
-	offerHeader, version = "Skerry-Lean", "1"
-	packingHeader        = "Skerry-Packing"
+	offerHeader, version   = "Skerry-Lean", "1"
+	packingHeader, packing = "Skerry-Packing", "deflate"
 )
+
+// maxObjectBytes is client-go's limit on a watch's event.
+const maxObjectBytes = 16 << 20
 
 func isWatch(r *http.Request) bool { return r.URL.Query().Get("watch") == "true" }
 
@@ -55,25 +59,33 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Set(offerHeader, version)
 	resp, err := t.Next.RoundTrip(req)
-	if err == nil && resp.Header.Get(packingHeader) != "" {
-		resp.ContentLength, resp.Body = -1, struct {
-			io.Reader
-			io.Closer
-		}{flate.NewReader(resp.Body), resp.Body}
+	if err != nil || resp.Header.Get(packingHeader) != packing {
+		return resp, err
 	}
-	return resp, err
+	body := flate.NewReader(resp.Body)
+	if !isWatch(req) {
+		body = http.MaxBytesReader(nil, body, maxObjectBytes)
+	}
+	resp.ContentLength, resp.Body = -1, struct {
+		io.Reader
+		io.Closer
+	}{body, resp.Body}
+	return resp, nil
 }
 
 // Handler is the server's side.
 func Handler(api http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get(offerHeader) != version {
+		if !slices.Contains(r.Header.Values(offerHeader), version) {
 			api.ServeHTTP(w, r)
 			return
 		}
 		if writesLease(r) {
-			serveRenewal(w, r, api)
-			return
+			if r.Header.Get(renewalHeader) != "" {
+				serveRenewal(w, r, api)
+				return
+			}
+			w.Header().Set(offerHeader, version)
 		}
 		if carriesNodes(r) {
 			r.Header.Del("Accept-Encoding")
@@ -83,7 +95,7 @@ func Handler(api http.Handler) http.Handler {
 		}
 		// The first bookmark of a streamed list is its end.
 		if isWatch(r) && !r.URL.Query().Has("sendInitialEvents") {
-			thinned := newThinner(w)
+			thinned := &thinner{ResponseWriter: w}
 			defer thinned.end()
 			w = responsewriter.WrapForHTTP1Or2(thinned)
 		}

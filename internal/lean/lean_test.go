@@ -121,6 +121,40 @@ func TestRenewals(t *testing.T) {
 	write("after a failure", false)
 }
 
+func TestAServerThatTakesNoOfferGetsWholeLeases(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
+		_, _ = w.Write(body)
+	}))
+	defer server.Close()
+	config := &rest.Config{Host: server.URL, Transport: &Transport{Next: server.Client().Transport}}
+	config.ContentType = runtime.ContentTypeProtobuf
+	leases := kubernetes.NewForConfigOrDie(config).CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "edge"}}
+	for second := range int64(3) {
+		lease.Spec.RenewTime = new(metav1.NewMicroTime(time.Unix(second+1, 0)))
+		got, err := leases.Update(t.Context(), lease, metav1.UpdateOptions{})
+		if err != nil || !got.Spec.RenewTime.Equal(lease.Spec.RenewTime) {
+			t.Fatalf("renewal %d: got %v: %v", second, got, err)
+		}
+	}
+}
+
+func TestHugeAnswersAreRefused(t *testing.T) {
+	client, _ := connect(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, maxObjectBytes+1)) })
+	_, err := client.CoreV1().Nodes().PatchStatus(t.Context(), "edge", []byte("{}"))
+	if err == nil || !strings.Contains(err.Error(), "too large") {
+		t.Errorf("inflating a huge Node: %v", err)
+	}
+
+	w := &thinner{ResponseWriter: httptest.NewRecorder()}
+	w.Header().Set("Content-Type", protobufWatch)
+	if _, err := w.Write([]byte("\xff\xff\xff\xff")); err == nil {
+		t.Error("the server waits for an event of 4 GiB")
+	}
+}
+
 func FuzzRenewal(f *testing.F) {
 	for _, seed := range []string{"", "12 1700000000000000", `1","name":"x 5`, "1 -9223372036854775808", "1 x"} {
 		f.Add(seed)
@@ -193,8 +227,8 @@ func TestOnlyNodesAreCompressed(t *testing.T) {
 
 func TestBookmarks(t *testing.T) {
 	for query, want := range map[string][]string{
-		// The fourth minute's, the change, the fourth after that, and the last.
-		"":                        {"4", "6", "10", "12"},
+		// The first, the fourth after that, the change, the fourth after that, and the last.
+		"":                        {"1", "5", "6", "10", "12"},
 		"&sendInitialEvents=true": {"1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12"},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -47,6 +47,7 @@ func reread(body *io.ReadCloser) ([]byte, error) {
 // writeLease sends the whole lease at first, after a failure, and if more than its time has changed.
 func (t *Transport) writeLease(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
+	req.Header.Set(offerHeader, version)
 	body, err := reread(&req.Body)
 	if err != nil {
 		return nil, err
@@ -55,8 +56,8 @@ func (t *Transport) writeLease(req *http.Request) (*http.Response, error) {
 		return t.renew(req, next)
 	}
 	resp, err := t.Next.RoundTrip(req)
-	if err != nil {
-		return nil, err
+	if err != nil || resp.Header.Get(offerHeader) != version {
+		return resp, err
 	}
 	if body, err = reread(&resp.Body); err != nil {
 		return nil, err
@@ -76,7 +77,6 @@ func onlyRenews(last, next *coordinationv1.Lease) bool {
 
 func (t *Transport) renew(req *http.Request, lease *coordinationv1.Lease) (*http.Response, error) {
 	req.Body, req.GetBody, req.ContentLength = nil, nil, 0
-	req.Header.Set(offerHeader, version)
 	req.Header.Set(renewalHeader, fmt.Sprint(lease.ResourceVersion, " ", lease.Spec.RenewTime.UnixMicro()))
 	resp, err := t.Next.RoundTrip(req)
 	if err != nil || resp.StatusCode != http.StatusNoContent {

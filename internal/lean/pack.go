@@ -20,7 +20,7 @@ type packer struct {
 }
 
 func newPacker(w http.ResponseWriter) *packer {
-	w.Header().Set(packingHeader, "deflate")
+	w.Header().Set(packingHeader, packing)
 	return &packer{ResponseWriter: w}
 }
 

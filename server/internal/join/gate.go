@@ -105,10 +105,8 @@ func (g *Gate) Listen(l net.Listener) net.Listener { return listener{l, g.connec
 func (g *Gate) Run(ctx context.Context, report func(error)) error {
 	defer g.Tunnels.Close()
 	defer g.open.Store(false)
-	for !g.records.synced() {
-		if !supervise.Sleep(ctx, 10*time.Millisecond) {
-			return nil
-		}
+	if !supervise.Until(ctx, g.records.synced) {
+		return nil
 	}
 	g.open.Store(true)
 	return supervise.Reconcile(ctx, g.records.changed, time.Minute, health.WarnIfLasting(report), func(ctx context.Context) error {
@@ -139,19 +137,21 @@ func (g *Gate) closed() error {
 
 // Wrap puts the Gate in front of the API.
 func (g *Gate) Wrap(api http.Handler) http.Handler {
-	routes, api := g.routes(), lean.Handler(api)
+	routes, forNodes := g.routes(), lean.Handler(api)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == wire.CARoute || strings.HasPrefix(r.URL.Path, "/skerry/") {
 			w.Header().Set(wire.ProtocolHeader, wire.Protocol)
 			routes.ServeHTTP(w, r)
 			return
 		}
+		next := api
 		// The API server goes on to verify the certificate itself.
 		if id, claimed := claim(r); claimed {
 			if err := g.admit(r, id); err != nil {
 				refuse(w, err)
 				return
 			}
+			next = forNodes
 		}
 		// It would wait for its time limit, and leave open whether it took effect.
 		if g.storeDown.Load() != nil && changesObjects(r) {
@@ -160,7 +160,7 @@ func (g *Gate) Wrap(api http.Handler) http.Handler {
 			reply(w, int(refusal.Code), refusal)
 			return
 		}
-		api.ServeHTTP(w, r)
+		next.ServeHTTP(w, r)
 	})
 }
 
