@@ -93,11 +93,13 @@ func Run(ctx context.Context, o Options, report func(error)) error {
 // step looks only at what changes silently, unless there is a reason to look at everything.
 func (n *network) step(ctx context.Context) error {
 	if woken, changed := n.woken.Swap(false), n.changes.Happened(); !woken && !changed && time.Now().Before(n.trusted) {
-		return errors.Join(enableForwarding(len(n.Cluster.PodCIDRs) > 1), n.ensureFirewall(ctx), n.writeCNIConfig(n.subnets, n.mtu))
+		return errors.Join(keepRouterAdvertisements(n.NodeIPs), enableForwarding(len(n.Cluster.PodCIDRs) > 1), n.ensureFirewall(ctx), n.writeCNIConfig(n.subnets, n.mtu))
 	}
 	n.trusted = time.Time{}
+	hadBridge := n.hadBridge
 	err := n.reconcile(ctx)
-	if err == nil && n.overlay.Settled() {
+	// A bridge is repaired only from the second time that it is seen.
+	if err == nil && n.hadBridge == hadBridge && n.overlay.Settled() {
 		n.trusted = time.Now().Add(trustFor)
 	}
 	return err

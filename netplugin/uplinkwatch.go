@@ -26,13 +26,16 @@ type UplinkWatch struct {
 
 	changes   nl.Changes
 	addresses []address // nil if they must be listed
+	listed    time.Time
 	candidate []netip.Addr
 	looks     int
 }
 
 // Look returns the addresses to move to, once it is time.
 func (w *UplinkWatch) Look() ([]netip.Addr, error) {
-	if w.changes.Happened() || w.addresses == nil {
+	// The kernel drops some routes without a word.
+	if w.changes.Happened() || w.addresses == nil || time.Since(w.listed) > trustFor {
+		w.listed = time.Now()
 		var err error
 		if w.addresses, err = hostAddresses(); err != nil {
 			return nil, err

@@ -244,6 +244,14 @@ func TestOverlayDualStack(t *testing.T) {
 	})
 	t.Run("the uplink still heeds its routers", func(t *testing.T) {
 		expectText(t, edge.Run(t, "cat", "/proc/sys/net/ipv6/conf/eth0/accept_ra"), "2")
+
+		// As `sysctl --system` may. Forwarding must not come back first.
+		edge.Run(t, "sh", "-c", "cd /proc/sys/net/ipv6/conf; echo 0 >all/forwarding; echo 1 >eth0/accept_ra")
+		harness.Eventually(t, "IPv6 forwarding", func() error {
+			_, err := edge.Try("grep", "-q", "1", "/proc/sys/net/ipv6/conf/all/forwarding")
+			return err
+		})
+		expectText(t, edge.Run(t, "cat", "/proc/sys/net/ipv6/conf/eth0/accept_ra"), "2")
 	})
 	t.Run("a restart keeps the devices", func(t *testing.T) {
 		devices := func() string { return edge.Run(t, "ip", "-oneline", "link", "show", "type", "vxlan") }
