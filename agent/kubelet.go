@@ -28,6 +28,8 @@ const (
 	kubeletConfigFile = paths.Run + "/agent/kubelet.yaml"
 	kubeletDropIns    = paths.Run + "/agent/kubelet.conf.d"
 	podResolvConf     = paths.Run + "/agent/resolv.conf"
+
+	kubeletAPI, kubeletKind = "kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"
 )
 
 func (n *node) kubelet() (supervise.Component, error) {
@@ -36,7 +38,7 @@ func (n *node) kubelet() (supervise.Component, error) {
 		return supervise.Component{}, err
 	}
 	user, err := stageKubeletDropIns(n.Node.KubeletArgs)
-	if err := errors.Join(err, atomicfile.Write(kubeletConfigFile, config, 0o600)); err != nil {
+	if err := errors.Join(err, n.stageTaints(), atomicfile.Write(kubeletConfigFile, config, 0o600)); err != nil {
 		return supervise.Component{}, err
 	}
 	flags := upstream.Flags{
@@ -85,16 +87,15 @@ func (n *node) awaitPodNetwork(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	for !n.runtime.networkReady(ctx) && supervise.Sleep(ctx, 20*time.Millisecond) {
-	}
+	supervise.Until(ctx, func() bool { return n.runtime.networkReady(ctx) })
 }
 
 func (n *node) kubeletConfig() map[string]any {
 	type object = map[string]any
 	reserve := memory.ReserveOf(memory.Total(), n.Issue != nil)
 	config := object{
-		"apiVersion": "kubelet.config.k8s.io/v1beta1",
-		"kind":       "KubeletConfiguration",
+		"apiVersion": kubeletAPI,
+		"kind":       kubeletKind,
 
 		// The file's defaults already refuse anonymous callers and ask the API server about the rest.
 		"address":                n.Node.BindAddress,
@@ -137,8 +138,6 @@ func (n *node) kubeletConfig() map[string]any {
 			"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%", "imagefs.inodesFree": "0%",
 		},
 
-		"registerWithTaints": n.taints(),
-
 		"logging": object{"format": upstream.LogFormat},
 	}
 	if host.Restricted() {
@@ -147,13 +146,19 @@ func (n *node) kubeletConfig() map[string]any {
 	return config
 }
 
-func (n *node) taints() (taints []corev1.Taint) {
+// stageTaints writes the last drop-in, so that a user's kubelet config cannot drop --node-taint.
+func (n *node) stageTaints() error {
+	var taints []corev1.Taint
 	for _, text := range n.Node.Taints {
 		pair, effect, _ := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
 		taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
 	}
-	return taints
+	if taints == nil {
+		return nil
+	}
+	config, err := yaml.Marshal(map[string]any{"apiVersion": kubeletAPI, "kind": kubeletKind, "registerWithTaints": taints})
+	return errors.Join(err, atomicfile.Write(filepath.Join(kubeletDropIns, "taints.conf"), config, 0o600))
 }
 
 func kibibytes(bytes int64) string { return fmt.Sprint(bytes>>10, "Ki") }

@@ -25,10 +25,11 @@ cluster-domain: replaced.test
 https-listen-port: 7000
 node-label: [from-file=yes]
 node-taint: ["site=north:PreferNoSchedule"]
-kubelet-arg: [max-pods=33]
+kubelet-arg: [max-pods=33, config=/etc/skerry/kubelet.yaml]
 node-external-ip: 198.51.100.7
 advertise-address: `+h.IP+`
 `, 0o600)
+	h.WriteFile(t, "/etc/skerry/kubelet.yaml", "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nregisterWithTaints: []\n", 0o600)
 	// As Notepad saves it.
 	h.WriteFile(t, configFile+".d/10-site.yaml", "\ufeffcluster-domain: site.test\r\nnode-label+: [from-drop-in=yes]\r\n", 0o600)
 	h.Env = []string{"SKERRY_NODE_NAME=named", "K3S_NODE_NAME=outranked", "K3S_KUBECONFIG_MODE=640"}
