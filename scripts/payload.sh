@@ -19,9 +19,9 @@ if [ $# -gt 0 ]; then
 	# crictl there, and xz finds most of it again in the main program.
 	[ "$1" != amd64 ] || [ -n "${SKERRY_QUICK:-}" ] || crictl_level=-fast=100000
 	built=$work/payload
-	packed=$work/files-$level
+	packed=$work/files-$level$crictl_level
 	mkdir -p "$packed"
-	ln -sfn "files-$level" "$work/files"
+	ln -sfn "${packed##*/}" "$work/files"
 	# Not through pkg-config, whose answer Go would cache for other checkouts too.
 	export PKG_CONFIG=true CGO_CFLAGS="-O2 '-I$work/seccomp/usr/include'" \
 		CGO_LDFLAGS="'-L$work/seccomp/usr/lib/$triplet' -lseccomp"
