@@ -93,8 +93,13 @@ func (s SQLite) checkIntact(ctx context.Context) error {
 	}
 	defer db.Close()
 	var finding string
-	var tables, format int
-	if err = db.QueryRowContext(ctx, "SELECT (SELECT COUNT(*) FROM sqlite_schema), user_version FROM pragma_user_version()").Scan(&tables, &format); err == nil {
+	var format lite.Format
+	var tables int
+	if err = db.QueryRowContext(ctx, lite.FormatQuery).Scan(&format.Application, &format.Version, &tables); err == nil {
+		if tables > 0 && format != lite.Ours {
+			return supervise.BadSettings(health.Problemf("run the program or the release that wrote it, or run `skerry snapshot restore FILE`",
+				"%s is of %v, and this Skerry reads %v", s.dir.SQLiteFile(), format, lite.Ours))
+		}
 		err = db.QueryRowContext(ctx, "PRAGMA integrity_check(1)").Scan(&finding)
 	}
 	switch {
@@ -108,9 +113,6 @@ func (s SQLite) checkIntact(ctx context.Context) error {
 		return damaged(finding[strings.LastIndex(finding, "\n")+1:])
 	case tables == 0 && s.used:
 		return damaged("it has no records")
-	case tables > 0 && format != lite.Format:
-		return supervise.BadSettings(health.Problemf("run the program or the release that wrote it, or run `skerry snapshot restore FILE`",
-			"%s is of format %d, and this Skerry reads format %d", s.dir.SQLiteFile(), format, lite.Format))
 	}
 	return nil
 }

@@ -153,17 +153,17 @@ func TestFaultsSQLiteShrinksAfterUpdates(t *testing.T) {
 }
 
 func TestOtherFormatsAreRefusedUntouched(t *testing.T) {
-	for _, format := range []int{0, lite.Format + 1} {
+	for _, format := range []lite.Format{{}, {Version: lite.Ours.Version}, {Application: lite.Ours.Application, Version: lite.Ours.Version + 1}} {
 		d := newDir(t)
 		noError(t, os.MkdirAll(string(d), 0o700))
 		db, err := sql.Open("sqlite", lite.URI(d.SQLiteFile()))
 		noError(t, err)
-		_, err = db.Exec(fmt.Sprintf("CREATE TABLE other(a); PRAGMA user_version(%d)", format))
+		_, err = db.Exec(fmt.Sprintf("CREATE TABLE other(a); PRAGMA application_id(%d); PRAGMA user_version(%d)", format.Application, format.Version))
 		noError(t, errors.Join(err, db.Close()))
 		before := readFile(t, d.SQLiteFile())
 		err = Visit(t.Context(), NewSQLite(d, privateSocket, true), func(error) {}, func(*Client) error { return nil })
-		if !strings.Contains(fmt.Sprint(err), fmt.Sprint("is of format ", format)) || !slices.Equal(readFile(t, d.SQLiteFile()), before) {
-			t.Errorf("format %d gave %v, or the file has changed", format, err)
+		if !strings.Contains(fmt.Sprint(err), "is of "+format.String()) || !slices.Equal(readFile(t, d.SQLiteFile()), before) {
+			t.Errorf("%v gave %v, or the file has changed", format, err)
 		}
 	}
 }

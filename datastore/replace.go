@@ -180,7 +180,7 @@ func (d Dir) settle() error {
 
 // parts lists the folder's datastore files.
 func (d Dir) parts() []string {
-	all := []string{sqliteFile, sqliteFile + "-wal", sqliteFile + "-shm", etcdFolder}
+	all := []string{sqliteFile, sqliteFile + "-wal", sqliteFile + "-shm", sqliteFile + "-journal", etcdFolder}
 	return slices.DeleteFunc(all, func(name string) bool { return !exists(d.join(name)) })
 }
 

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
-	"skerry/datastore/internal/lite"
 	"skerry/internal/localapi"
 )
 
@@ -23,7 +22,7 @@ func serve(ctx context.Context, socket string, register func(*grpc.Server), read
 		return err
 	}
 	api := grpc.NewServer(
-		grpc.MaxRecvMsgSize(lite.MaxRequestBytes),
+		grpc.MaxRecvMsgSize(2<<20), // as etcd
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second}),
 		grpc.ReadBufferSize(0), // most connections are idle, and should hold no buffers
 	)

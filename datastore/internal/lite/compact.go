@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -15,6 +16,9 @@ const compactionKey = "compact_rev_key"
 
 // worthSweeping is how many bytes of unused rows it takes to write to the disk for them.
 const worthSweeping = 1 << 20
+
+// firstSweep leaves the disk to the start.
+const firstSweep = 30 * time.Second
 
 // garbage are the rows that nothing can read any more.
 type garbage struct {
@@ -43,6 +47,15 @@ func (s *Store) Compact(ctx context.Context, r *pb.CompactionRequest) (*pb.Compa
 		err = s.sweep(ctx)
 	}
 	return &pb.CompactionResponse{Header: header(now)}, err
+}
+
+// sweepSoon is for a machine that is never up until the API server's first compaction.
+func (s *Store) sweepSoon(ctx context.Context) {
+	select {
+	case <-time.After(firstSweep):
+		_, _ = s.Compact(ctx, &pb.CompactionRequest{}) // the file reports a failure
+	case <-ctx.Done():
+	}
 }
 
 func (s *Store) forget(before int64) (now int64, err error) {

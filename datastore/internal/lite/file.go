@@ -13,8 +13,21 @@ import (
 	"modernc.org/sqlite"
 )
 
-// Format is the version of the file's layout. SQLite keeps it as user_version.
-const Format = 1
+// A Format is what SQLite keeps of a file's application and of its layout's version.
+type Format struct{ Application, Version int }
+
+// Ours is the format of this package. The application is "Skry".
+var Ours = Format{0x536b7279, 1}
+
+// FormatQuery gives a Format's fields, and the count of tables.
+const FormatQuery = "SELECT application_id, user_version, (SELECT COUNT(*) FROM sqlite_schema) FROM pragma_application_id(), pragma_user_version()"
+
+func (f Format) String() string {
+	if f.Application != Ours.Application {
+		return "another program's format"
+	}
+	return fmt.Sprint("format ", f.Version)
+}
 
 // With no index, a write touches only the end of the table.
 const schema = `
@@ -126,16 +139,20 @@ func openFile(path string) (*file, error) {
 }
 
 func (f *file) setUp() error {
-	var format int
+	var format Format
+	var tables int
 	if err := f.writer.open(f.db); err != nil {
 		return err
 	}
-	if err := f.writer.get("PRAGMA user_version", &format); err != nil {
+	if err := f.writer.get(FormatQuery, &format.Application, &format.Version, &tables); err != nil {
 		return err
 	}
 	settings := writerSettings
-	if format == 0 { // auto_vacuum must come before anything is written
-		settings = fmt.Sprintf("PRAGMA auto_vacuum(incremental); %s; BEGIN; %s PRAGMA user_version(%d); COMMIT", settings, schema, Format)
+	if tables == 0 { // auto_vacuum must come before anything is written
+		settings = fmt.Sprintf("PRAGMA auto_vacuum(incremental); %s; BEGIN; %s PRAGMA application_id(%d); PRAGMA user_version(%d); COMMIT",
+			settings, schema, Ours.Application, Ours.Version)
+	} else if format != Ours {
+		return fmt.Errorf("it is of %v, and this Skerry reads %v", format, Ours)
 	}
 	if err := f.writer.exec(settings); err != nil {
 		return err

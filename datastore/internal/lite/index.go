@@ -93,6 +93,14 @@ func (x index) latest(key string) version {
 	return version{}
 }
 
+// history counts a key's versions.
+func (x index) history(key string) int {
+	if e, ok := x.tree.Get(&entry{key: key}); ok {
+		return len(e.versions)
+	}
+	return 0
+}
+
 func (x index) in(keys span) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		x.tree.AscendGreaterOrEqual(&entry{key: keys.key}, func(e *entry) bool { return keys.has(e.key) && yield(e) })

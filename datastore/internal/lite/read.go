@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -62,7 +63,7 @@ func (s *Store) find(r *pb.RangeRequest) (reply *pb.RangeResponse, missing unrea
 	}
 	reply = &pb.RangeResponse{Header: header(s.revision)}
 	keys := span{string(r.Key), string(r.RangeEnd)}
-	total := s.lastPage.Load().count(keys, at)
+	total := s.countRest(keys, at)
 	for e := range s.index.in(keys) {
 		v := e.before(e.upTo(at))
 		if !v.exists() {
@@ -84,28 +85,29 @@ func (s *Store) find(r *pb.RangeRequest) (reply *pb.RangeResponse, missing unrea
 		}
 	}
 	if reply.More {
-		s.lastPage.Store(&pageEnd{span{string(reply.Kvs[r.Limit-1].Key), keys.end}, at, reply.Count - r.Limit + 1})
+		s.pageEnds.Add(pageEnd{span{string(reply.Kvs[r.Limit-1].Key), keys.end}, at}, reply.Count-r.Limit+1)
 	}
 	return reply, missing, nil
 }
 
-// A pageEnd tells how many keys a list had from the last of a page on. Were
-// each page to count the rest again, a long list would take quadratic time.
+// A pageEnd is what a list has from the last key of a page on. Were each
+// page to count the rest again, a long list would take quadratic time.
 type pageEnd struct {
-	rest           span
-	revision, keys int64
+	rest     span
+	revision int64
 }
 
-// count is zero for a request that is not for the next page.
-func (p *pageEnd) count(keys span, revision int64) int64 {
+// countRest is zero for a request that is not for the page after a recent one.
+func (s *Store) countRest(keys span, revision int64) int64 {
+	last, after := strings.CutSuffix(keys.key, "\x00")
+	count, known := s.pageEnds.Get(pageEnd{span{last, keys.end}, revision})
 	switch {
-	case p == nil || revision != p.revision || keys.end != p.rest.end:
-	case keys.key == p.rest.key:
-		return p.keys
-	case keys.key == p.rest.key+"\x00":
-		return p.keys - 1
+	case !known:
+		return 0
+	case after:
+		return count.(int64) - 1
 	}
-	return 0
+	return count.(int64)
 }
 
 // fill reads values that were current at the given revision or later. A compaction may overtake it.

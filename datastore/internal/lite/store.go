@@ -11,10 +11,10 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"k8s.io/utils/lru"
 )
 
 // Store runs once. Requests wait until it does.
@@ -22,7 +22,7 @@ type Store struct {
 	opened, stopped chan struct{}
 	writes          chan *write
 	file            *file
-	lastPage        atomic.Pointer[pageEnd]
+	pageEnds        *lru.Cache // the count of keys in each
 
 	// mu guards what readers see. It is never held while the disk is used.
 	mu                  sync.RWMutex
@@ -43,7 +43,7 @@ type Store struct {
 func New() *Store {
 	return &Store{
 		opened: make(chan struct{}), stopped: make(chan struct{}), writes: make(chan *write),
-		index: newIndex(), watches: map[*watch]struct{}{},
+		index: newIndex(), watches: map[*watch]struct{}{}, pageEnds: lru.New(64),
 		reserveAhead: 1 << 20, // a month of a lone server's heartbeats
 	}
 }
@@ -77,6 +77,8 @@ func (s *Store) Open(path string, wrote func(error) error) (err error) {
 func (s *Store) Run(ctx context.Context) error {
 	progress := time.NewTicker(progressEvery)
 	defer progress.Stop()
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { s.sweepSoon(ctx) })
 	for {
 		select {
 		case first := <-s.writes:
@@ -87,6 +89,7 @@ func (s *Store) Run(ctx context.Context) error {
 			s.tellProgress(func(w *watch) bool { return w.wantsProgress })
 		case <-ctx.Done():
 			close(s.stopped)
+			sweeping.Wait()
 			_ = s.saveHeartbeats() // they may be lost
 			return s.file.close()
 		}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -222,4 +223,58 @@ func TestCompactionEndsAWatchThatIsNotRead(t *testing.T) {
 	if !errors.Is(err, rpctypes.ErrCompacted) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAStartSweepsWithNoCompaction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		old := s.put("/a", make([]byte, worthSweeping), 0, 0)
+		s.put("/a", []byte("new"), old, 0)
+		s = s.reopen(false)
+		time.Sleep(time.Minute)
+		if !errors.Is(s.store.file.read([]int64{old}, func(int, []byte) {}), errNoRow) {
+			t.Error("the old row is still there")
+		}
+	})
+}
+
+func TestHeartbeatsTakeBoundedMemory(t *testing.T) {
+	s := newSite(t)
+	var at int64
+	for i := range int64(15) {
+		at = s.put("/registry/leases/a", lease(strings.Repeat("a", 200<<10), i), at, 0)
+	}
+	held := 0
+	for e := range s.store.index.in(allKeys) {
+		for _, v := range e.versions {
+			held += len(v.value)
+		}
+	}
+	if held == 0 || held > maxHeartbeatBytes {
+		t.Errorf("heartbeats hold %d bytes", held)
+	}
+}
+
+func TestWhatEtcdWouldRefuseIsRefused(t *testing.T) {
+	s := newSite(t)
+	if _, err := s.client.OptimisticPut(t.Context(), "/a", make([]byte, 1600<<10), 0, kubernetes.PutOptions{}); !errors.Is(err, rpctypes.ErrRequestTooLarge) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestProgressFollowsAChangeOfTheSameRevision(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		replies := s.client.Watch(t.Context(), "/a", clientv3.WithProgressNotify())
+		at := s.put("/a", []byte("a"), 0, 0)
+		<-replies
+		select {
+		case reply := <-replies:
+			if !reply.IsProgressNotify() || reply.Header.Revision != at {
+				t.Errorf("got %+v", reply)
+			}
+		case <-time.After(2 * progressEvery):
+			t.Error("there is no report of progress")
+		}
+	})
 }

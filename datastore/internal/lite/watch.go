@@ -133,7 +133,8 @@ func (s *Store) tellProgress(chosen func(*watch) bool) {
 func (w *watch) enqueue(c change) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if c.next.revision <= w.told || w.lost != 0 {
+	// Progress may repeat the last change's revision: the API server may have kept that change from its client.
+	if c.next.revision < w.told || c.next.revision == w.told && c.key != "" || w.lost != 0 {
 		return
 	}
 	if len(w.queue) >= shortQueue {

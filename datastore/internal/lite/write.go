@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// MaxRequestBytes is etcd's default limit on a request, plus room for gRPC's framing.
-	MaxRequestBytes = 2 << 20
+	// maxWriteBytes is etcd's limit, so that whatever is stored here can move there.
+	maxWriteBytes = 3 << 19
+	// Heartbeats go to the disk too, once a key's history would take this much memory.
+	maxHeartbeatBytes = 1 << 20
 	// These bound the writes that share a sync.
 	batchWrites, batchBytes = 500, 2 << 20
 )
@@ -82,7 +84,7 @@ func parseTxn(r *pb.TxnRequest) (w *write, result *pb.ResponseOp, err error) {
 		return nil, nil, errUnsupported
 	}
 	switch {
-	case len(w.key)+len(put.GetValue()) > MaxRequestBytes:
+	case len(w.key)+len(put.GetValue()) > maxWriteBytes:
 		return nil, nil, rpctypes.ErrGRPCRequestTooLarge
 	case string(put.GetKey()) == w.key && !put.PrevKv && !put.IgnoreValue && !put.IgnoreLease:
 		w.next = version{value: put.Value, size: int32(len(put.Value)), ttl: int32(min(max(put.Lease, 0), math.MaxInt32))}
@@ -176,7 +178,7 @@ func (s *Store) stage(batch []*write) (changes []change) {
 			s.used++
 			next := w.next
 			revision, next.revision, next.row = s.used, s.used, s.used
-			if w.key == compactionKey || before.exists() && w.renews == before.revision {
+			if w.key == compactionKey || before.exists() && w.renews == before.revision && s.index.history(w.key)*int(next.size) < maxHeartbeatBytes {
 				next.row = before.row
 			}
 			staged[w.key] = next.after(before)

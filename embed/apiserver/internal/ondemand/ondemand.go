@@ -29,6 +29,8 @@ const (
 	hugeList = 10_000
 	// A cache gets this long to fill. Then it tells watches to try again, and lists go to the store.
 	watchPatience, listPatience = 3 * time.Second, 30 * time.Second
+	// The store reports progress once a minute.
+	untilBookmark = 70 * time.Second
 )
 
 // Storage serves a resource straight from the store, or lists and watches from a cache.
@@ -54,6 +56,7 @@ type Storage struct {
 
 type runningCache struct {
 	storage.Interface
+	ctx   context.Context // ends as it stops
 	stop  func()
 	calls sync.WaitGroup
 	began time.Time
@@ -108,7 +111,17 @@ func (s *Storage) Watch(ctx context.Context, key string, options storage.ListOpt
 		defer cache.calls.Done()
 		// The store has the history from before the cache began.
 		if since, filled := cache.await(ctx, watchPatience); !filled || lists || from == 0 || from >= since {
+			// Upstream's cache can fail to end its watches, if it is stopped in a burst.
+			ctx, cancel := context.WithCancel(ctx)
+			release := context.AfterFunc(cache.ctx, cancel)
+			context.AfterFunc(ctx, func() { release() })
 			return cache.Watch(ctx, key, options)
+		}
+		// With a bookmark, its client can go on from the cache. Or after an outage no node would use it.
+		if options.Predicate.AllowWatchBookmarks {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, wait.Jitter(untilBookmark, 0.5))
+			context.AfterFunc(ctx, cancel)
 		}
 	}
 	// With no bookmarks, a quiet watch would fall behind compaction and have to list again.
@@ -198,7 +211,7 @@ func (s *Storage) startCache() *runningCache {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &runningCache{Interface: cached, began: time.Now(), filled: make(chan struct{})}
+	c := &runningCache{Interface: cached, ctx: ctx, began: time.Now(), filled: make(chan struct{})}
 	c.stop = func() {
 		c.calls.Wait()
 		cancel()

@@ -2,6 +2,7 @@ package ondemand
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -83,5 +84,36 @@ func TestACacheRunsOnlyWhileItHasManyReaders(t *testing.T) {
 		expect("with one huge list", counter{lists: 14}, counter{lists: 7}, 2)
 		s.Close()
 		expect("once closed", counter{lists: 14}, counter{lists: 7}, 3)
+	})
+}
+
+// lifetimes keeps the context of each watch.
+type lifetimes struct {
+	counter
+	last context.Context
+}
+
+func (l *lifetimes) Watch(ctx context.Context, _ string, _ storage.ListOptions) (watch.Interface, error) {
+	l.last = ctx
+	return nil, nil
+}
+
+func TestWatchesEndSoThatTheyCanMove(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var store, cache lifetimes
+		s := &Storage{Interface: &store, OpenCache: func() (storage.Interface, factory.DestroyFunc, error) { return &cache, func() {}, nil }}
+		options := storage.ListOptions{Recursive: true, Predicate: storage.Everything}
+		options.Predicate.AllowWatchBookmarks = true
+		for _, options.ResourceVersion = range append(slices.Repeat([]string{"100"}, 10), "99") {
+			_, _ = s.Watch(t.Context(), "/a", options)
+		}
+		time.Sleep(2 * untilBookmark)
+		if store.last.Err() == nil || cache.last.Err() != nil {
+			t.Errorf("the watch from before the cache has ended with %v, and the cache's with %v", store.last.Err(), cache.last.Err())
+		}
+		s.Close()
+		if synctest.Wait(); cache.last.Err() == nil {
+			t.Error("a watch outlives its cache")
+		}
 	})
 }
