@@ -6,17 +6,19 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/component-helpers/auth/rbac/reconciliation"
-	"k8s.io/klog/v2"
 	scheduling "k8s.io/kubernetes/pkg/apis/scheduling/v1"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 	schedulingrest "k8s.io/kubernetes/pkg/registry/scheduling/rest"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac/bootstrappolicy"
 
+	"skerry/internal/log"
 	"skerry/internal/supervise"
 )
 
@@ -24,9 +26,12 @@ import (
 type step func(context.Context) error
 
 // Upstream's hooks of these names sleep for a second, then write one object at a time.
-var bootstrapHooks = map[string]func(kubernetes.Interface) []step{
-	rbacrest.PostStartHookName:       rbacSteps,
-	schedulingrest.PostStartHookName: priorityClassSteps,
+var bootstrapHooks = map[string]struct {
+	group string
+	steps func(kubernetes.Interface) []step
+}{
+	rbacrest.PostStartHookName:       {rbacv1.GroupName, rbacSteps},
+	schedulingrest.PostStartHookName: {scheduling.GroupName, priorityClassSteps},
 }
 
 // hastenBootstrap keeps those hooks out of the servers made from config, and
@@ -34,8 +39,8 @@ var bootstrapHooks = map[string]func(kubernetes.Interface) []step{
 // so that the writes share their syncs.
 func hastenBootstrap(config *genericapiserver.Config) (add func(*genericapiserver.GenericAPIServer)) {
 	var replaced []string
-	for name := range bootstrapHooks {
-		if !config.DisabledPostStartHooks.Has(name) {
+	for name, hook := range bootstrapHooks {
+		if !config.DisabledPostStartHooks.Has(name) && config.MergedResourceConfig.AnyResourceForGroupEnabled(hook.group) {
 			replaced = append(replaced, name)
 		}
 	}
@@ -46,7 +51,7 @@ func hastenBootstrap(config *genericapiserver.Config) (add func(*genericapiserve
 			server.AddPostStartHookOrDie(name, func(hook genericapiserver.PostStartHookContext) error {
 				client, err := kubernetes.NewForConfig(hook.LoopbackClientConfig)
 				if err == nil {
-					persist(hook, bootstrapHooks[name](client))
+					persist(hook, bootstrapHooks[name].steps(client))
 				}
 				return err
 			})
@@ -58,11 +63,16 @@ func hastenBootstrap(config *genericapiserver.Config) (add func(*genericapiserve
 func persist(ctx context.Context, steps []step) {
 	var group errgroup.Group
 	group.SetLimit(16)
+	began, warning := time.Now(), rate.Sometimes{Interval: time.Minute}
 	for _, s := range steps {
 		group.Go(func() error {
 			backoff := supervise.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}
 			for err := s(ctx); err != nil && supervise.Sleep(ctx, backoff.Next()); err = s(ctx) {
-				klog.InfoS("Storing a built-in object again", "err", err)
+				if time.Since(began) > 30*time.Second {
+					warning.Do(func() {
+						log.Warnf("The API server is not ready until it can store a built-in role or priority class: %v", err)
+					})
+				}
 			}
 			return nil
 		})

@@ -10,6 +10,7 @@ import (
 	"k8s.io/controller-manager/pkg/clientbuilder"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app/config"
+	"k8s.io/kubernetes/cmd/kube-controller-manager/names"
 )
 
 // runBesideAPIServer runs upstream's controllers on the API server's informers,
@@ -33,10 +34,14 @@ func runBesideAPIServer(ctx context.Context, c *config.CompletedConfig, apiServe
 	}
 	var controllers []app.Controller
 	for _, descriptor := range app.NewControllerDescriptors() {
-		if descriptor.RequiresSpecialHandling() || !shared.IsControllerEnabled(descriptor) {
-			continue
+		var controller app.Controller
+		switch {
+		case !shared.IsControllerEnabled(descriptor):
+		case descriptor.Name() == names.ServiceAccountTokenController:
+			controller, err = newTokens(ctx, shared, c)
+		default:
+			controller, err = dormant.build(ctx, descriptor)
 		}
-		controller, err := dormant.build(ctx, descriptor)
 		if err != nil {
 			return err
 		}
@@ -54,7 +59,7 @@ func runBesideAPIServer(ctx context.Context, c *config.CompletedConfig, apiServe
 	running.Go(func() {
 		app.RunControllers(ctx, shared, controllers, app.ControllerStartJitter, c.ControllerShutdownTimeout)
 	})
-	// That leaves upstream its port, and the one controller that only it can make: for token Secrets.
-	c.ComponentConfig.Generic.Controllers = nil
+	// That leaves upstream only its port.
+	c.ComponentConfig.Generic.Controllers, c.ComponentConfig.SAController.ServiceAccountKeyFile = nil, ""
 	return app.Run(ctx, c)
 }

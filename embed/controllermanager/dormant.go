@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -81,7 +82,7 @@ func (d *dormitory) wake(ctx context.Context, descriptor *app.ControllerDescript
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	own := d.shared
-	own.InformerFactory = informers.NewSharedInformerFactory(d.client, own.ResyncPeriod())
+	own.InformerFactory = informers.NewSharedInformerFactoryWithOptions(d.client, own.ResyncPeriod(), informers.WithTransform(dropManagedFields))
 	borrow(own.InformerFactory, d.shared.InformerFactory)
 	controller, err := descriptor.BuildController(ctx, own)
 	if err == nil {
@@ -91,18 +92,27 @@ func (d *dormitory) wake(ctx context.Context, descriptor *app.ControllerDescript
 	return controller, err
 }
 
+func dropManagedFields(object any) (any, error) {
+	if o, ok := object.(metav1.Object); ok {
+		o.SetManagedFields(nil)
+	}
+	return object, nil
+}
+
 type sleeper struct {
 	*app.ControllerDescriptor
 	dormitory *dormitory
 }
 
 func (s sleeper) Run(ctx context.Context) {
+	// This stores its account as early as upstream would: later, a user's policy may refuse that.
+	_, _ = s.dormitory.shared.ClientBuilder.Config(accounts[s.Name()]) // waking tries again
 	select {
 	case <-s.dormitory.alarms[s.Name()]:
 	case <-ctx.Done():
 		return
 	}
-	// Making one can fail for a while: it stores its service account, and the disk may be full.
+	// Making one can fail for a while, as when its account is missing and the disk is full.
 	for backoff := (supervise.Backoff{Min: time.Second, Max: time.Minute}); ; {
 		controller, err := s.dormitory.wake(ctx, s.ControllerDescriptor)
 		if err == nil {

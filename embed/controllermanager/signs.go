@@ -15,8 +15,8 @@ type sign struct {
 	controllers []string
 }
 
-// A controller that is named here waits for one of its signs. The others, such
-// as those for Deployments and Services, start at once.
+// A controller that is named here waits for one of its signs. The others start at once: those
+// for Deployments and Services, and any that checks settings or can exit as it is made.
 var signs = []sign{
 	{"", "replicationcontrollers", nil, []string{names.ReplicationControllerController}},
 	{"", "resourcequotas", nil, []string{names.ResourceQuotaController}},
@@ -47,11 +47,35 @@ var signs = []sign{
 	{"resource.k8s.io", "devicetaintrules", nil, []string{names.DeviceTaintEvictionController}},
 
 	{"certificates.k8s.io", "certificatesigningrequests", nil, []string{
-		names.CertificateSigningRequestSigningController, names.CertificateSigningRequestApprovingController, names.CertificateSigningRequestCleanerController,
+		names.CertificateSigningRequestApprovingController, names.CertificateSigningRequestCleanerController,
 	}},
-	{"certificates.k8s.io", "podcertificaterequests", nil, []string{names.PodCertificateRequestCleanerController}},
 	{"admissionregistration.k8s.io", "validatingadmissionpolicies", nil, []string{names.ValidatingAdmissionPolicyStatusController}},
 	{"storagemigration.k8s.io", "storageversionmigrations", nil, []string{names.StorageVersionMigratorController}},
+}
+
+// accounts names the service account of each controller in signs.
+var accounts = map[string]string{
+	names.ReplicationControllerController:              "replication-controller",
+	names.ResourceQuotaController:                      "resourcequota-controller",
+	names.DaemonSetController:                          "daemon-set-controller",
+	names.StatefulSetController:                        "statefulset-controller",
+	names.HorizontalPodAutoscalerController:            "horizontal-pod-autoscaler",
+	names.CronJobController:                            "cronjob-controller",
+	names.JobController:                                "job-controller",
+	names.TTLAfterFinishedController:                   "ttl-after-finished-controller",
+	names.PersistentVolumeBinderController:             "persistent-volume-binder",
+	names.PersistentVolumeExpanderController:           "expand-controller",
+	names.PersistentVolumeClaimProtectionController:    "pvc-protection-controller",
+	names.PersistentVolumeProtectionController:         "pv-protection-controller",
+	names.PersistentVolumeAttachDetachController:       "attachdetach-controller",
+	names.EphemeralVolumeController:                    "ephemeral-volume-controller",
+	names.VolumeAttributesClassProtectionController:    "volumeattributesclass-protection-controller",
+	names.ResourceClaimController:                      "resource-claim-controller",
+	names.DeviceTaintEvictionController:                names.DeviceTaintEvictionController,
+	names.CertificateSigningRequestApprovingController: "certificate-controller",
+	names.CertificateSigningRequestCleanerController:   "certificate-controller",
+	names.ValidatingAdmissionPolicyStatusController:    names.ValidatingAdmissionPolicyStatusController,
+	names.StorageVersionMigratorController:             names.StorageVersionMigratorController,
 }
 
 func when[T any](holds func(T) bool) func(any) bool {

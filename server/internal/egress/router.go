@@ -64,9 +64,11 @@ func (r *Router) locate(ip netip.Addr) string {
 		return ""
 	}
 	// A subnet is the server's own choice, so it counts before what nodes report.
-	for _, item := range r.nodes.List() {
-		if node := item.(*corev1.Node); r.BySubnet && inSubnets(ip, node.Spec.PodCIDRs) {
-			return node.Name
+	if r.BySubnet {
+		for _, item := range r.nodes.List() {
+			if node := item.(*corev1.Node); inSubnets(ip, node.Spec.PodCIDRs) {
+				return node.Name
+			}
 		}
 	}
 	// What is left is a pod on the host's network, or one of another CNI.
