@@ -89,6 +89,7 @@ lint: build
 bench: build bin/workload
 	@scripts/deps.sh test
 	@scripts/stock.sh
+	@arch=$$(go env GOARCH) && scripts/payload.sh "$$arch" && scripts/build.sh "$$arch"
 	$(GO) build -ldflags '-s -w' -o bin/bench ./tests/bench
 	$(AS_ROOT) bin/bench $(if $(K3S),-k3s '$(K3S)') $(BENCHFLAGS)
 

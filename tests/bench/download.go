@@ -8,21 +8,21 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-
-	"skerry/tests/harness"
+	"runtime"
 )
 
-// weighDownload compresses the binary as scripts/release.sh does. That takes
+// weighDownload compresses a release's binary as scripts/release.sh does. That takes
 // minutes, so the result is kept.
 func (t *trial) weighDownload(ctx context.Context) error {
-	hash, err := hashFile(harness.SkerryBinary())
+	binary := filepath.Join(".cache/release", runtime.GOARCH, "skerry")
+	hash, err := hashFile(binary)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w; `make bench` builds it", err)
 	}
 	kept := filepath.Join(".cache/bench", hash[:12]+".xz")
 	if _, err := os.Stat(kept); err != nil {
 		script := `mkdir -p "${1%/*}" && xz -9 --threads=1 --check=crc32 <"$0" >"$1.new" && mv "$1.new" "$1"`
-		if out, err := exec.CommandContext(ctx, "sh", "-c", script, harness.SkerryBinary(), kept).CombinedOutput(); err != nil {
+		if out, err := exec.CommandContext(ctx, "sh", "-c", script, binary, kept).CombinedOutput(); err != nil {
 			return fmt.Errorf("compress the binary: %w: %s", err, out)
 		}
 	}

@@ -18,8 +18,9 @@ import (
 
 // A dimension is a way in which a cluster grows. It is measured at two sizes.
 type dimension struct {
-	unit  string
-	small int
+	unit string
+	// given is the part of either size that every server has.
+	small, given int
 	// flags are the server's, at either size.
 	flags []string
 	grow  func(g *grown, ctx context.Context, size int) error
@@ -54,10 +55,10 @@ var atRest = []row{{measure: grownMemory}, {addedMemory, linear}, {restingCPU, l
 
 func dimensions() []dimension {
 	return []dimension{
-		{"objects", 10_000, nil, (*grown).objects, slices.Concat(writing.rows(), []row{{measure: fillRate}}, listing.rows(), restarting.rows(), []row{{storeSize, linear}}, atRest)},
-		{"pods", 11, nil, (*grown).pods, slices.Concat(starting.rows(), stopping.rows(), atRest)},
+		{"objects", 10_000, 0, nil, (*grown).objects, slices.Concat(writing.rows(), []row{{measure: fillRate}}, listing.rows(), restarting.rows(), []row{{storeSize, linear}}, atRest)},
+		{"pods", 11, 1, nil, (*grown).pods, slices.Concat(starting.rows(), stopping.rows(), atRest)},
 		// The default range has subnets for 256 nodes.
-		{"agents", 50, []string{"--cluster-cidr=10.48.0.0/14"}, (*grown).agents, slices.Concat(joining.rows(), asking.rows(), returning.rows(), atRest)},
+		{"agents", 50, 0, []string{"--cluster-cidr=10.48.0.0/14"}, (*grown).agents, slices.Concat(joining.rows(), asking.rows(), returning.rows(), atRest)},
 	}
 }
 
@@ -74,7 +75,13 @@ func (d dimension) column(size int) string { return fmt.Sprint(size, " ", d.unit
 
 func (d dimension) table(m method) table {
 	small, large := d.sizes(m)
-	return table{base: d.column(small), ours: d.column(large), rows: d.rows}
+	rows := slices.Clone(d.rows)
+	for i := range rows {
+		if rows[i].target == linear {
+			rows[i].limit = float64(large-d.given) / float64(small-d.given)
+		}
+	}
+	return table{base: d.column(small), ours: d.column(large), rows: rows}
 }
 
 func (d dimension) job(size int) job {

@@ -14,6 +14,7 @@ func (t *trial) idleServer(ctx context.Context, s subject) error {
 				return err
 			}
 			t.recordMemory(held, serverMemory, serverPSS)
+			t.record(serverFiles, held.files)
 			rates, err := t.countIdle(ctx, srv.host)
 			if err := errors.Join(err, srv.works(ctx)); err != nil {
 				return err

@@ -54,7 +54,10 @@ func TestRunsAddUpAndAFailureLosesOnlyItsOwn(t *testing.T) {
 	_, err := run(finds("first", download, 50), finds("second", agentMemory, 40))
 	harness.Must(t, err)
 
-	fails := job{name: "second", column: "skerry", run: func(*trial, context.Context) error { return errors.New("it broke\nlogs") }}
+	fails := job{name: "second", column: "skerry", run: func(t *trial, _ context.Context) error {
+		t.record(agentMemory, 1)
+		return errors.New("it broke\nlogs")
+	}}
 	r, err := run(fails, finds("third", agentTraffic, 20))
 	if err == nil {
 		t.Error("the run passed with a failed job")

@@ -95,7 +95,7 @@ func (r *results) save() error {
 
 func (r *results) figure(column string, m measure) (value float64, measured bool) {
 	for _, o := range r.Jobs {
-		if o.Column == column && len(o.Samples[m]) > 0 {
+		if o.Column == column && o.Error == "" && len(o.Samples[m]) > 0 {
 			return median(o.Samples[m]), true
 		}
 	}

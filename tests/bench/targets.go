@@ -6,6 +6,7 @@ type measure string
 const (
 	serverMemory measure = "Server with its node: idle memory, MiB"
 	serverPSS    measure = "Server with its node: total PSS, MiB"
+	serverFiles  measure = "Server with its node: files in /run, MiB"
 	serverCPU    measure = "Idle CPU, % of a core"
 	serverWrites measure = "Idle disk writes, KiB/min"
 	podMemory    measure = "Each further pod from 1 to 50, MiB"
@@ -42,6 +43,7 @@ const (
 var headline = table{base: "stock", ours: "skerry", others: []string{"k3s"}, rows: []row{
 	{serverMemory, atMostTimes(0.42)},
 	{measure: serverPSS},
+	{measure: serverFiles},
 	{podMemory, atMost(1.5)},
 	{serverCPU, atMostTimes(0.4)},
 	{serverWrites, atMostTimes(0.02)},

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"skerry/internal/nshost"
 )
@@ -36,6 +37,8 @@ func eachProcess(h *host, visit func(nshost.Process) error) error {
 // memory is PSS in MiB.
 type memory struct {
 	anonymous, total float64
+	// files is what the host keeps in /run, which is in memory.
+	files float64
 	// byProgram divides up the anonymous.
 	byProgram map[string]float64
 }
@@ -47,18 +50,22 @@ func readMemory(h *host) (memory, error) {
 		if err != nil {
 			return err
 		}
-		var total, anonymous float64
-		for field, kib := range map[string]*float64{"Pss": &total, "Pss_Anon": &anonymous} {
+		var total, anonymous, swapped float64
+		for field, kib := range map[string]*float64{"Pss": &total, "Pss_Anon": &anonymous, "SwapPss": &swapped} {
 			_, rest, _ := strings.Cut(string(rollup), "\n"+field+":")
 			if _, err := fmt.Sscan(rest, kib); err != nil {
 				return fmt.Errorf("read %s from smaps_rollup: %w", field, err)
 			}
 		}
+		total, anonymous = total+swapped, anonymous+swapped
 		m.total += total / 1024
 		m.anonymous += anonymous / 1024
 		m.byProgram[programOf(p)] += anonymous / 1024
 		return nil
 	})
+	var run unix.Statfs_t
+	err = errors.Join(err, unix.Statfs(h.Path("/run"), &run))
+	m.files = float64(run.Blocks-run.Bfree) * float64(run.Bsize) / (1 << 20)
 	return m, err
 }
 
