@@ -114,10 +114,7 @@ func (s *ingressSite) expect(t *testing.T, node *harness.Host, url string, parts
 
 func (s *ingressSite) shows(t *testing.T, text, object, path string) {
 	t.Helper()
-	harness.Eventually(t, text+" in "+object, func() error {
-		out, err := s.TryKubectl("", "get", object, "--output=jsonpath="+path)
-		return errors.Join(err, harness.Contains(out, text))
-	})
+	awaitKubectl(t, s.Cluster, text, "get", object, "--output=jsonpath="+path)
 }
 
 func ingressFor(name, annotations, spec, host, path, service string) string {

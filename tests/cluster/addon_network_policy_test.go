@@ -132,7 +132,7 @@ func (s *doorSite) checkPrivacy(t *testing.T) {
 		expectError(t, err, "Forbidden")
 	}
 	documents := asEdge("get", "configmaps", "--namespace=skerry-system", "--output=yaml")
-	s.waitForOutput(t, s.ip["far"], documents...)
+	awaitKubectl(t, s.Cluster, s.ip["far"], documents...)
 	if out := s.Kubectl(t, documents...); strings.Contains(out, "only-for-far") || strings.Contains(out, harness.Image) {
 		t.Errorf("a node can read parts of another's pods:\n%s", out)
 	}
@@ -184,5 +184,5 @@ func (s *doorSite) checkLastPolicy(t *testing.T) {
 	s.Kubectl(t, "delete", "networkpolicies", "--all")
 	expectTable(false)
 	s.inPod("far").expect(t, doorsAt(s.ip["db"], everyDoor))
-	s.waitForOutput(t, "<>", "get", "configmaps", "--namespace=skerry-system", "--selector=skerry.internal/document=pods", "--output=jsonpath=<{.items[*].metadata.name}>")
+	awaitKubectl(t, s.Cluster, "<>", "get", "configmaps", "--namespace=skerry-system", "--selector=skerry.internal/document=pods", "--output=jsonpath=<{.items[*].metadata.name}>")
 }

@@ -119,14 +119,6 @@ func (k knocker) expect(t *testing.T, open []string, closed ...[]string) (out st
 	return out
 }
 
-func (s *doorSite) waitForOutput(t *testing.T, text string, args ...string) {
-	t.Helper()
-	harness.Eventually(t, fmt.Sprint("kubectl ", args), func() error {
-		out, err := s.TryKubectl("", args...)
-		return errors.Join(err, harness.Contains(out, text))
-	})
-}
-
 // balance makes a load balancer for pod "web".
 func (s *doorSite) balance(t *testing.T, name string, port int, labels, spec string) {
 	t.Helper()
@@ -146,11 +138,11 @@ func (s *doorSite) checkBalancers(t *testing.T) {
 	both := func(doors string) []string { return append(doorsAt(s.IP, doors), doorsAt(s.edge.IP, doors)...) }
 	expectStatus := func(t *testing.T, name string, ips ...string) {
 		t.Helper()
-		s.waitForOutput(t, "<"+strings.Join(ips, " ")+">", "get", "service", name, "--output=jsonpath=<{.status.loadBalancer.ingress[*].ip}>")
+		awaitKubectl(t, s.Cluster, "<"+strings.Join(ips, " ")+">", "get", "service", name, "--output=jsonpath=<{.status.loadBalancer.ingress[*].ip}>")
 	}
 	expectEvent := func(t *testing.T, name, text string) {
 		t.Helper()
-		s.waitForOutput(t, text, "get", "events", "--field-selector=involvedObject.name="+name)
+		awaitKubectl(t, s.Cluster, text, "get", "events", "--field-selector=involvedObject.name="+name)
 	}
 	t.Run("TCP and UDP on both nodes", func(t *testing.T) {
 		s.balance(t, "plain", 9000, "", "")

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -71,16 +70,6 @@ kind: PersistentVolumeClaim
 metadata: {name: driven}
 spec: {storageClassName: "", volumeName: driven, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
 `
-
-// awaitKubectl returns what kubectl prints, once that has the text.
-func awaitKubectl(t *testing.T, c *harness.Cluster, text string, args ...string) (out string) {
-	t.Helper()
-	harness.Eventually(t, strings.Join(args, " "), func() (err error) {
-		out, err = c.TryKubectl("", args...)
-		return errors.Join(err, harness.Contains(out, text))
-	})
-	return out
-}
 
 func podWithClaim(name, claim string) *corev1.Pod {
 	return withVolume(harness.Pod(name, "serve"), "data", corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}})

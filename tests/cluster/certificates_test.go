@@ -167,18 +167,6 @@ func expectCertificatesInUse(t *testing.T, c *harness.Cluster) {
 	})
 }
 
-// expectReachable waits until exec and logs work for each pod.
-func expectReachable(t *testing.T, c *harness.Cluster, pods ...string) {
-	t.Helper()
-	for _, pod := range pods {
-		expectInPod(t, c, pod, "v1", "env", "WORKLOAD_VERSION")
-		harness.Eventually(t, "the logs of "+pod, func() error {
-			out, err := c.TryKubectl("", "logs", pod)
-			return errors.Join(err, harness.Contains(out, "listening on"))
-		})
-	}
-}
-
 // skerryProcesses identifies the control process and the node's, which can
 // restart under one PID. Each start gives it a new socket.
 func skerryProcesses(t *testing.T, h *harness.Host) string {

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"testing"
 
@@ -27,10 +26,7 @@ func TestExtensions(t *testing.T) {
 func expectExplanation(t *testing.T, c *harness.Cluster, field, text string) {
 	t.Helper()
 	for _, format := range []string{"plaintext", "plaintext-openapiv2"} {
-		harness.Eventually(t, field+" in "+format, func() error {
-			out, err := c.TryKubectl("", "explain", field, "--output="+format)
-			return errors.Join(err, harness.Contains(out, text))
-		})
+		awaitKubectl(t, c, text, "explain", field, "--output="+format)
 	}
 }
 

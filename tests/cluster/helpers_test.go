@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -145,4 +146,23 @@ func fingerprint(t *testing.T, h *harness.Host, dir string) []string {
 		lines = append(lines, fmt.Sprintf("%s %s %s %x", path, info.Mode(), info.ModTime(), sha256.Sum256(data)))
 	})
 	return lines
+}
+
+// awaitKubectl returns what kubectl prints, once that has the text.
+func awaitKubectl(t *testing.T, c *harness.Cluster, text string, args ...string) (out string) {
+	t.Helper()
+	harness.Eventually(t, "kubectl "+strings.Join(args, " ")+" through "+c.Name, func() (err error) {
+		out, err = c.TryKubectl("", args...)
+		return errors.Join(err, harness.Contains(out, text))
+	})
+	return out
+}
+
+// expectReachable waits until exec and logs work for each pod.
+func expectReachable(t *testing.T, c *harness.Cluster, pods ...string) {
+	t.Helper()
+	for _, pod := range pods {
+		expectInPod(t, c, pod, "v1", "env", "WORKLOAD_VERSION")
+		awaitKubectl(t, c, "listening on", "logs", pod)
+	}
 }

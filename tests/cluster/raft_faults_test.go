@@ -42,7 +42,7 @@ func TestControlRaftFaults(t *testing.T) {
 				c.WaitForMembers(t, raftNames...)
 				s.written.add(t, c, 1)
 				s.written.expect(t, c)
-				expectPodInReach(t, c, pod.Name)
+				expectReachable(t, c, pod.Name)
 			}
 			expectSameRun(t, run, s.edge.Call(t, podURL(pod)))
 		}) {
@@ -65,7 +65,7 @@ func waitUntilWritesAreRefused(t *testing.T, c *harness.Cluster) {
 func (s *raftSite) cutOffOne(t *testing.T) {
 	alone, rest := splitByAgent(t, s.edge, s.servers)
 	pod := alone.RunPod(t, harness.PodOn(alone.Name, "local", "serve"))
-	expectPodInReach(t, rest[0], pod.Name)
+	expectReachable(t, rest[0], pod.Name)
 	run := alone.Call(t, podURL(pod))
 
 	// The agent still reaches all three.
@@ -75,12 +75,12 @@ func (s *raftSite) cutOffOne(t *testing.T) {
 	waitUntilWritesAreRefused(t, alone)
 	s.written.add(t, rest[0], 5)
 	waitUntilAgentLeaves(t, s.edge, alone)
-	expectPodInReach(t, rest[1], "web")
+	expectReachable(t, rest[1], "web")
 	expectSameRun(t, run, alone.Call(t, podURL(pod)))
 
 	alone.LAN.Heal(t)
 	waitUntilHealthy(t, alone.Host)
-	expectPodInReach(t, rest[0], pod.Name)
+	expectReachable(t, rest[0], pod.Name)
 	expectSameRun(t, run, alone.Call(t, podURL(pod)))
 }
 

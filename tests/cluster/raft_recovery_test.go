@@ -46,7 +46,7 @@ func TestControlRaftReset(t *testing.T) {
 	survivor.WaitForMembers(t, survivor.Name)
 	written.expect(t, survivor)
 	written.add(t, survivor, 5)
-	expectPodInReach(t, survivor, pod.Name)
+	expectReachable(t, survivor, pod.Name)
 
 	joining := append([]string{"server", "--disable-agent"}, survivor.JoinFlags(t)...)
 	for _, c := range lost {
@@ -58,7 +58,7 @@ func TestControlRaftReset(t *testing.T) {
 		c = harness.Connect(t, c.Host, c.Start(t, "skerry", joining...))
 		written.expect(t, c)
 		written.add(t, c, 1)
-		expectPodInReach(t, c, pod.Name)
+		expectReachable(t, c, pod.Name)
 	}
 	survivor.WaitForMembers(t, raftNames...)
 	expectSameRun(t, run, edge.Call(t, podURL(pod)))

@@ -61,7 +61,7 @@ func TestRaftGrowsFromSQLiteAndFailsOver(t *testing.T) {
 	})
 	t.Run("every server reaches the agent's pod", func(t *testing.T) {
 		for _, c := range servers {
-			expectPodInReach(t, c, pod.Name)
+			expectReachable(t, c, pod.Name)
 		}
 	})
 	t.Run("the agent's server loses power", func(t *testing.T) {
@@ -77,7 +77,7 @@ func TestRaftGrowsFromSQLiteAndFailsOver(t *testing.T) {
 		waitUntilAgentLeaves(t, edge, lost)
 		rest[0].RunPod(t, harness.PodOn(edge.Name, "later", "serve"))
 		for _, c := range rest {
-			expectPodInReach(t, c, "later")
+			expectReachable(t, c, "later")
 		}
 	})
 	expectSameRun(t, run, edge.Call(t, podURL(pod)))
@@ -118,15 +118,6 @@ func (w raftWrites) expect(t *testing.T, c *harness.Cluster) {
 			t.Errorf("%s has lost the write %s", c.Name, name)
 		}
 	}
-}
-
-func expectPodInReach(t *testing.T, c *harness.Cluster, pod string) {
-	t.Helper()
-	harness.Eventually(t, "the log of "+pod+" through "+c.Name, func() error {
-		out, err := c.TryKubectl("", "logs", pod)
-		return errors.Join(err, harness.Contains(out, "listening"))
-	})
-	expectInPod(t, c, pod, "v1", "env", "WORKLOAD_VERSION")
 }
 
 func waitForMember(t *testing.T, c *harness.Cluster, name, what string, done func(harness.Member) bool) {

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -53,10 +52,7 @@ func expectUsable(t *testing.T, c *harness.Cluster, node, pod string) {
 	c.RunPod(t, harness.PodOn(node, pod, "serve"))
 	t.Logf("a new pod took %s", since(began))
 	began = time.Now()
-	harness.Eventually(t, "the log of "+pod, func() error {
-		out, err := c.TryKubectl("", "logs", pod)
-		return errors.Join(err, harness.Contains(out, "listening"))
-	})
+	awaitKubectl(t, c, "listening", "logs", pod)
 	t.Logf("logs took %s", since(began))
 	began = time.Now()
 	expectInPod(t, c, pod, "v1", "env", "WORKLOAD_VERSION")

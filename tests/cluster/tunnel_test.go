@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -160,10 +159,7 @@ func checkAPIProxies(t *testing.T, c *harness.Cluster) {
 		in + "/pods/on-host:8090/proxy/": `"hostname":"edge"`,
 		in + "/services/web:80/proxy/":   `"hostname":"web"`,
 	} {
-		harness.Eventually(t, path, func() error {
-			out, err := c.TryKubectl("", "get", "--raw", path)
-			return errors.Join(err, harness.Contains(out, want))
-		})
+		awaitKubectl(t, c, want, "get", "--raw", path)
 	}
 }
 
