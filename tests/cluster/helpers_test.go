@@ -166,3 +166,17 @@ func expectReachable(t *testing.T, c *harness.Cluster, pods ...string) {
 		awaitKubectl(t, c, "listening on", "logs", pod)
 	}
 }
+
+// expectGivesUp waits for a server or agent to end for good, and to say why.
+func expectGivesUp(t *testing.T, skerry *harness.Process, parts ...string) {
+	t.Helper()
+	const badSettings = 78
+	if code := skerry.Wait(t); code != badSettings {
+		t.Errorf("Skerry ended with code %d, want %d", code, badSettings)
+	}
+	log := skerry.Log(t)
+	expectText(t, log, append(parts, "Fix: ")...)
+	if strings.Contains(log, "panic") {
+		t.Errorf("Skerry panicked:\n%s", log)
+	}
+}

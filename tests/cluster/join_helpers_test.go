@@ -143,10 +143,5 @@ func secretOf(token string) string { return token[strings.LastIndex(token, ":")+
 // expectAgentRefusal starts an agent that must give up for good, and say why.
 func expectAgentRefusal(t *testing.T, h *harness.Host, flags []string, parts ...string) {
 	t.Helper()
-	const badSettings = 78
-	agent := h.Start(t, "skerry", append([]string{"agent"}, flags...)...)
-	if code := agent.Wait(t); code != badSettings {
-		t.Errorf("the agent ended with code %d, want %d", code, badSettings)
-	}
-	expectText(t, agent.Log(t), append(parts, "Fix: ")...)
+	expectGivesUp(t, h.Start(t, "skerry", append([]string{"agent"}, flags...)...), parts...)
 }

@@ -115,7 +115,7 @@ func (s *raftSite) removeAndRejoin(t *testing.T) {
 	leader.WaitForMembers(t, raftNames...)
 
 	leader.Kubectl(t, "delete", "node", leader.Name, "--wait=false")
-	expectServerGivesUp(t, leader.Server, "removed from its cluster")
+	expectGivesUp(t, leader.Server, "removed from its cluster")
 	s.expectGone(t, leader, other)
 	s.rejoin(t, leader, other)
 }

@@ -132,7 +132,7 @@ func TestControlRaftJoins(t *testing.T) {
 		_, err := nodes.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: third.Name}}, metav1.CreateOptions{})
 		harness.Must(t, err)
 		harness.Must(t, nodes.Delete(t.Context(), third.Name, metav1.DeleteOptions{}))
-		expectServerGivesUp(t, servers[2].Server, "removed from its cluster")
+		expectGivesUp(t, servers[2].Server, "removed from its cluster")
 		first.WaitForMembers(t, "server1", "server2")
 	})
 }
@@ -140,20 +140,7 @@ func TestControlRaftJoins(t *testing.T) {
 // expectServerRefusal starts a server that must give up for good, and say why.
 func expectServerRefusal(t *testing.T, h *harness.Host, flags []string, parts ...string) {
 	t.Helper()
-	expectServerGivesUp(t, h.Start(t, "skerry", append([]string{"server"}, flags...)...), parts...)
-}
-
-func expectServerGivesUp(t *testing.T, server *harness.Process, parts ...string) {
-	t.Helper()
-	const badSettings = 78
-	if code := server.Wait(t); code != badSettings {
-		t.Errorf("the server ended with code %d, want %d", code, badSettings)
-	}
-	log := server.Log(t)
-	expectText(t, log, append(parts, "Fix: ")...)
-	if strings.Contains(log, "panic") {
-		t.Errorf("the server panicked:\n%s", log)
-	}
+	expectGivesUp(t, h.Start(t, "skerry", append([]string{"server"}, flags...)...), parts...)
 }
 
 func expectNoKeysInEtcd(t *testing.T, c *harness.Cluster, agentToken string) {
