@@ -94,12 +94,28 @@ func (r *Registry) AddOfficial(t testing.TB, ref string) {
 	r.push(t, ref, image)
 }
 
+// Alias serves the image that was added as ref under another name too.
+func (r *Registry) Alias(t testing.TB, ref, alias string) {
+	t.Helper()
+	local, options := r.locate(t, ref)
+	image, err := remote.Image(local, options...)
+	harness.Must(t, err)
+	r.push(t, alias, image)
+}
+
 func (r *Registry) push(t testing.TB, ref string, image v1.Image) {
+	t.Helper()
+	local, options := r.locate(t, ref)
+	harness.Must(t, remote.Write(local, image, options...))
+}
+
+// locate returns what this registry calls ref, and how to reach it.
+func (r *Registry) locate(t testing.TB, ref string) (name.Tag, []remote.Option) {
 	t.Helper()
 	official, err := name.NewTag(ref)
 	harness.Must(t, err)
 	local, err := name.NewTag(r.address+"/"+official.RepositoryStr()+":"+official.TagStr(), name.Insecure)
 	harness.Must(t, err)
 	transport := &http.Transport{DialContext: r.host.DialContext, DisableKeepAlives: true}
-	harness.Must(t, remote.Write(local, image, remote.WithContext(t.Context()), remote.WithTransport(transport)))
+	return local, []remote.Option{remote.WithContext(t.Context()), remote.WithTransport(transport)}
 }
