@@ -41,7 +41,7 @@ var slice = []string{
 }
 
 func TestSlice(t *testing.T) {
-	require(t, "conformance-slice")
+	harness.RequireTarget(t, "conformance-slice")
 	all := listTests(t, `\[Conformance\]`)
 	var tests []string
 	for _, part := range slice {
@@ -60,13 +60,6 @@ func TestSlice(t *testing.T) {
 	}
 }
 
-func require(t *testing.T, target string) {
-	if !harness.InSuite(target) {
-		t.Skipf("this test needs upstream's e2e.test: run `make %s`", target)
-	}
-	harness.Require(t)
-}
-
 var (
 	alone = regexp.MustCompile(`\[(Serial|Disruptive)\]`)
 	// These spend minutes seeing that nothing happens.
@@ -75,7 +68,7 @@ var (
 
 // runSuite runs those of the matching tests that have yet to pass.
 func runSuite(t *testing.T, suite, pattern string, procs int) {
-	require(t, suite)
+	harness.RequireTarget(t, suite)
 	focus, err := regexp.Compile(os.Getenv("SKERRY_FOCUS"))
 	if err != nil {
 		t.Fatalf("FOCUS must be a regular expression: %v", err)

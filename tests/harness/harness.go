@@ -51,7 +51,16 @@ func Slow(t testing.TB, suite string) {
 	}
 }
 
-// InSuite reports whether `make test-SUITE` is running.
+// RequireTarget is Require for a test of others' suites, which only `make TARGET` builds.
+func RequireTarget(t testing.TB, target string) {
+	t.Helper()
+	if !InSuite(target) {
+		t.Skipf("this test needs upstream's suite: run `make %s`", target)
+	}
+	Require(t)
+}
+
+// InSuite reports whether `make test-SUITE`, or the conformance target of that name, is running.
 func InSuite(suite string) bool { return os.Getenv("SKERRY_SUITE") == suite }
 
 // SkerryBinary is the program under test: SKERRY_BIN, or else bin/skerry.

@@ -26,7 +26,7 @@ var criFailures = map[string]string{
 }
 
 func TestCRI(t *testing.T) {
-	require(t, "conformance-cri")
+	harness.RequireTarget(t, "conformance-cri")
 	lan := harness.NewNetwork(t)
 	registry, h := standin.NewRegistry(t, lan.NewHost(t, "registry")), lan.NewHost(t, "server")
 	addCRIImages(t, registry)

@@ -31,7 +31,7 @@ const gatewayTests = 64
 
 // TestGateway runs the core tests, and those of each feature in the class's status.
 func TestGateway(t *testing.T) {
-	require(t, "conformance-gateway")
+	harness.RequireTarget(t, "conformance-gateway")
 	lan := harness.NewNetwork(t)
 	client, server := lan.NewHost(t, "client"), lan.NewHost(t, "server")
 	registry := standin.NewRegistry(t, client)

@@ -18,13 +18,6 @@ import (
 // workDir has what scripts/suites.sh builds, and the logs.
 const workDir = ".cache/suites"
 
-func require(t *testing.T, target string) {
-	if !harness.InSuite(target) {
-		t.Skipf("this test needs upstream's suite: run `make %s`", target)
-	}
-	harness.Require(t)
-}
-
 func program(t *testing.T, name string) ociimage.File {
 	return standin.Copy(t, filepath.Join(workDir, "bin", name))
 }
