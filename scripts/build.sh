@@ -12,8 +12,8 @@ kubernetes=$(version k8s.io/kubernetes)
 minor=${kubernetes#v1.}
 
 # Go's runtime settings, which $GODEBUG overrides and //go:debug cannot name. Heap
-# profiles cost a process megabytes, and so do huge pages where the kernel hands them out unasked.
-godebug=$(go list -find -f '{{with .DefaultGODEBUG}}{{.}},{{end}}' ./cmd/skerry)memprofilerate=0,disablethp=1
+# profiles, huge pages and large first stacks each cost a process megabytes.
+godebug=$(go list -find -f '{{with .DefaultGODEBUG}}{{.}},{{end}}' ./cmd/skerry)memprofilerate=0,disablethp=1,adaptivestackstart=0
 
 ldflags="-s -w
 	-X runtime.godebugDefault=$godebug

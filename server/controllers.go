@@ -10,7 +10,6 @@ import (
 	"skerry/embed/controllermanager"
 	"skerry/embed/scheduler"
 	"skerry/embed/upstream"
-	"skerry/internal/gctune"
 	"skerry/internal/health"
 	"skerry/internal/supervise"
 )
@@ -30,7 +29,7 @@ func Controllers(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	return supervise.NewGroup(components...).Run(ctx, gctune.Started)
+	return supervise.NewGroup(components...).Run(ctx, func() {})
 }
 
 // controllers lists them. Without runnable, they have only their checks.

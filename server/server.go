@@ -21,7 +21,6 @@ import (
 	"skerry/datastore"
 	"skerry/embed/apiserver"
 	"skerry/internal/config"
-	"skerry/internal/gctune"
 	"skerry/internal/health"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
@@ -96,7 +95,7 @@ func Run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer stop()
-	return group.Run(ctx, gctune.Started)
+	return group.Run(ctx, func() {})
 }
 
 // ownClient reaches this server's API as Skerry itself.

@@ -1,5 +1,5 @@
-// Package gctune leaves the garbage collector loose while a process works, and
-// hands memory back to the machine whenever it is quiet.
+// Package gctune keeps the garbage collector tight unless a load lasts, and
+// hands memory back to the machine whenever a process is quiet.
 package gctune
 
 import (
@@ -12,17 +12,16 @@ import (
 )
 
 const (
+	// What a start or a burst allocates for good lies among its garbage, and Go never moves it.
+	// The holes cannot be handed back, and are as large as the heap's headroom was then.
+	tightPercent, loosePercent = 40, 100
 	// A small machine has no room for a heap that doubles.
-	smallMachine = 768 * memory.MiB
-	smallPercent = 25
-	// What a start allocates for good lies among its garbage, and Go never moves it. The
-	// holes cannot be handed back, and are as large as the heap's headroom was then.
-	startPercent, workPercent = 40, 100
-	// Work set off by the start, such as the controllers' first lists, runs on for a while.
-	startLasts = 3 * time.Second
+	smallMachine, smallPercent = 768 * memory.MiB, 25
 
 	period = 5 * time.Second
-	// A process is quiet if it allocates less than this in a period.
+	// A load lasts once it has filled this many periods.
+	lastingPeriods = 3
+	// A process is quiet if a period's allocations are less than this, or than half of what is live.
 	quietBytes = 8 * memory.MiB
 	// The least garbage that is worth a collection.
 	minGarbage = 2 * memory.MiB
@@ -35,53 +34,50 @@ func Start() {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	setPercent(startPercent)
+	p := policy{small: memory.Total() < smallMachine}
+	debug.SetGCPercent(p.percent())
 	go func() {
-		var p policy
 		heap := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 		for range time.Tick(period) {
 			metrics.Read(heap)
-			if p.due(heap[0].Value.Uint64(), heap[1].Value.Uint64()) {
+			before := p.percent()
+			due := p.due(heap[0].Value.Uint64(), heap[1].Value.Uint64())
+			if p.percent() != before {
+				debug.SetGCPercent(p.percent())
+			}
+			if due {
 				debug.FreeOSMemory()
 			}
 		}
 	}()
 }
 
-// Started loosens the collector.
-func Started() {
-	if os.Getenv("GOGC") == "" {
-		time.AfterFunc(startLasts, func() { setPercent(workPercent) })
-	}
-}
-
-func setPercent(percent int) {
-	if memory.Total() < smallMachine {
-		percent = smallPercent
-	}
-	debug.SetGCPercent(percent)
-}
-
-// ChildEnv is the environment for a child with thousands of idle goroutines. By
-// default each would start with a stack of the average size, and keep it.
-func ChildEnv() []string {
-	return append(os.Environ(), "GODEBUG=adaptivestackstart=0,"+os.Getenv("GODEBUG"))
-}
-
 type policy struct {
-	seen, collected uint64 // bytes ever allocated, at the last period and the last collection
-	quietFor        int
+	small             bool
+	seen, collected   uint64 // bytes ever allocated, at the last period and the last collection
+	quietFor, busyFor int
+	started           bool // it has been quiet once
+}
+
+func (p *policy) percent() int {
+	switch {
+	case p.small:
+		return smallPercent
+	case p.started && p.busyFor >= lastingPeriods:
+		return loosePercent
+	}
+	return tightPercent
 }
 
 // due is asked once in each period whether to collect now.
 func (p *policy) due(allocated, live uint64) bool {
-	busy := allocated-p.seen > quietBytes
+	busy := allocated-p.seen > max(quietBytes, live/2)
 	p.seen = allocated
 	if busy {
-		p.quietFor = 0
+		p.quietFor, p.busyFor = 0, p.busyFor+1
 		return false
 	}
-	p.quietFor++
+	p.quietFor, p.busyFor, p.started = p.quietFor+1, 0, true
 	settling := p.quietFor <= settlePeriods && p.quietFor%settleEvery == 1
 	// A collection costs in proportion to what is live, so a large heap waits for more.
 	if !settling && allocated-p.collected < max(minGarbage, live/12) {

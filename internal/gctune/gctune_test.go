@@ -15,7 +15,7 @@ func TestCollectsOnlyWhenQuietAndBoundsGarbage(t *testing.T) {
 	for range 10000 {
 		grown, busy := random.Uint64N(quietBytes/8), random.IntN(50) == 0
 		if busy {
-			grown += 2 * quietBytes
+			grown += live
 		}
 		allocated, garbage = allocated+grown, garbage+grown
 		due := p.due(allocated, live)
@@ -38,5 +38,29 @@ func TestAProcessThatAllocatesNothingIsLeftAloneOnceSettled(t *testing.T) {
 	}
 	if last < settlePeriods/2 || last > settlePeriods {
 		t.Errorf("the last collection came in period %d, want one late among the first %d", last, settlePeriods)
+	}
+}
+
+func TestOnlyALastingLoadAfterTheStartLoosens(t *testing.T) {
+	const live = 60 * memory.MiB
+	var p policy
+	var allocated uint64
+	for i, step := range []struct {
+		periods, percent int
+		each             uint64
+	}{
+		{20, tightPercent, live}, // a slow start
+		{1, tightPercent, 0},
+		{lastingPeriods - 1, tightPercent, live},
+		{1, loosePercent, live},
+		{1, tightPercent, live / 3}, // many idle pods
+	} {
+		for range step.periods {
+			allocated += step.each
+			p.due(allocated, live)
+		}
+		if p.percent() != step.percent {
+			t.Errorf("step %d: GOGC is %d, not %d", i, p.percent(), step.percent)
+		}
 	}
 }

@@ -63,7 +63,6 @@ func run(ctx context.Context, s *config.Settings, role config.Role, assemble ass
 		wasReady = true
 		log.Infof("Skerry is ready after %.1f s", time.Since(began).Seconds())
 		notifyReady()
-		gctune.Started()
 	})
 	if ctx.Err() == nil {
 		if !wasReady && !errors.Is(err, supervise.ErrRestart) || errors.Is(err, supervise.ErrBadSettings) {

@@ -90,7 +90,7 @@ func bypassProxy(s *config.Settings, ips []netip.Addr) {
 }
 
 func controlChild(o server.Options) supervise.Component {
-	child := &supervise.Child{Command: ControlCommand, Input: o, Env: gctune.ChildEnv()}
+	child := &supervise.Child{Command: ControlCommand, Input: o}
 	return supervise.Component{Name: ControlCommand, Run: child.Run, Check: func(ctx context.Context) error {
 		var report health.Report
 		err := localapi.Get(ctx, paths.ControlSocket, supervise.KnownRoute, &report)
