@@ -23,7 +23,7 @@ format='{{with .Module}}{{if not .Main}}{{with or .Replace .}}{{printf "%s\t%s\t
 
 # All architectures, so that the file is the same on every machine.
 for arch in amd64 arm64 arm; do
-	GOOS=linux GOARCH=$arch go list -deps -f "$format" ./cmd/skerry tool
+	GOOS=linux GOARCH=$arch go list -deps -f "$format" ./cmd/... tool
 	GOOS=linux GOARCH=$arch CGO_ENABLED=1 go list -deps -f "$format" -tags seccomp,runc_nocriu "$runc"
 done >"$work/packages"
 sort -u "$work/packages" | go run ./scripts/notices >"$work/notices"

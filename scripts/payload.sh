@@ -37,7 +37,7 @@ mkdir -p "$built"
 go build -o "$built/" -ldflags "-s -w
 	-X $containerd/version.Version=$(version $containerd)
 	-X sigs.k8s.io/cri-tools/pkg/version.Version=$(version sigs.k8s.io/cri-tools)" \
-	$containerd/cmd/containerd-shim-runc-v2 sigs.k8s.io/cri-tools/cmd/crictl \
+	./cmd/containerd-shim-runc-v2 sigs.k8s.io/cri-tools/cmd/crictl \
 	$plugins/main/bridge $plugins/meta/portmap ./cmd/skerry-ipam
 
 # runc needs C to enter namespaces and to use libseccomp. Its build ID would
