@@ -41,7 +41,7 @@ func configureOpenAPI(config *app.Config) *openAPI {
 	v2, v3 := generic.OpenAPIConfig, generic.OpenAPIV3Config
 	// A builder would fill this in with a closure, and so be kept with all that it built.
 	v2.GetOperationIDAndTagsFromRoute = func(route common.Route) (string, []string, error) {
-		return v2.GetOperationIDAndTags(route.(*restfuladapter.RouteAdapter).Route)
+		return v2.GetOperationIDAndTags(route.(*restfuladapter.RouteAdapter).Route) //nolint:staticcheck // the API server sets only this one
 	}
 	v3.GetOperationIDAndTagsFromRoute = v2.GetOperationIDAndTagsFromRoute
 	describeOnly(&config.ApiExtensions.GenericConfig.Config, crdopenapi.GetOpenAPIDefinitions)

@@ -121,7 +121,7 @@ type resource struct {
 func (r resource) direct() (storage.Interface, factory.DestroyFunc, error) {
 	c, client := r.config, r.client.Share()
 	client.KV = etcd3.NewETCDLatencyTracker(client.KV)
-	transformer, decoder := c.Transformer, etcd3.Decoder(etcd3.NewDefaultDecoder(c.Codec, r.cache.Versioner))
+	transformer, decoder := c.Transformer, etcd3.NewDefaultDecoder(c.Codec, r.cache.Versioner)
 	if transformer == nil {
 		transformer = identity.NewEncryptCheckTransformer()
 	}

@@ -99,7 +99,7 @@ func (t table) markdown(r *results) string {
 			value, measured := t.ratio(r, row.measure)
 			cells = append(cells, cell(value, measured, "×"))
 		}
-		lines = append(lines, append(cells, row.target.String(), t.verdict(r, row)))
+		lines = append(lines, append(cells, row.String(), t.verdict(r, row)))
 	}
 	return markdown(lines)
 }

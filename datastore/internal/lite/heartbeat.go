@@ -29,7 +29,7 @@ var heartbeats = []struct {
 }
 
 // An API server counts the renewals of its address.
-func generation(address *corev1.Endpoints) { address.Generation = 0 }
+func generation(address *corev1.Endpoints) { address.Generation = 0 } //nolint:staticcheck // upstream stores it as this type
 
 func timelessFor(key string) func([]byte) []byte {
 	for _, kind := range heartbeats {

@@ -96,6 +96,7 @@ func TestWhatIsAHeartbeat(t *testing.T) {
 		return stored(&corev1.Node{ObjectMeta: managed(at, 5), Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Status: ready, LastHeartbeatTime: metav1.Unix(at, 0)}}}})
 	}
 	address := func(ip string, renewals int64) []byte {
+		//nolint:staticcheck // upstream stores it as this type
 		return stored(&corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Generation: renewals}, Subsets: []corev1.EndpointSubset{{Addresses: []corev1.EndpointAddress{{IP: ip}}}}})
 	}
 	for i, c := range []struct {
