@@ -163,15 +163,11 @@ func (r *runtime) runContainerd(ctx context.Context, report func(error)) error {
 	if err := os.Setenv("XDG_RUNTIME_DIR", paths.ContainerdState); err != nil {
 		return err
 	}
-	interceptor := cri.Interceptor{
-		Pull: r.pull, Refresh: r.refresh, Admit: r.admit,
-		Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Times: new(cri.Times), Turns: cri.NewTurns(),
-		Commit: func() {
-			if r.memory != nil {
-				_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
-			}
-		},
-	}
+	interceptor := cri.Interceptor{Pull: r.pull, Refresh: r.refresh, Runtime: runtimeapi.NewRuntimeServiceClient(r.conn), Admit: r.admit, Times: new(cri.Times), Commit: func() {
+		if r.memory != nil {
+			_ = r.memory.Flush() // the hub reports a failure, which must not stop pods
+		}
+	}}
 	if r.Node.PauseImage == "" {
 		interceptor.PauseProfile = paths.Run + "/agent/pause-seccomp.json"
 		if err := cri.WritePauseProfile(interceptor.PauseProfile); err != nil {

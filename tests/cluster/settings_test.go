@@ -26,6 +26,7 @@ https-listen-port: 7000
 node-label: [from-file=yes]
 node-taint: ["site=north:PreferNoSchedule"]
 kubelet-arg: [max-pods=33, config=/etc/skerry/kubelet.yaml]
+kube-apiserver-arg: [feature-gates=NativeHistograms=true]
 node-external-ip: 198.51.100.7
 advertise-address: `+h.IP+`
 `, 0o600)
@@ -67,6 +68,11 @@ advertise-address: `+h.IP+`
 	expectInPod(t, c, "client", "nameserver 10.61.0.53", "cat", "/etc/resolv.conf")
 	expectInPod(t, c, "client", "gitVersion", "api", "kubernetes.default.svc.site.test", "/version")
 	expectShims(t, c, 2)
+
+	// Skerry turns this gate off, and the kubelet was not told otherwise.
+	const gate = `kubernetes_feature_enabled{name="NativeHistograms",stage="BETA"} `
+	expectText(t, c.Kubectl(t, "get", "--raw=/metrics"), gate+"1")
+	expectText(t, c.Kubectl(t, "get", "--raw=/api/v1/nodes/named/proxy/metrics"), gate+"0")
 }
 
 func TestBadSettingsChangeNothing(t *testing.T) {

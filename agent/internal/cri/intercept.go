@@ -31,12 +31,10 @@ type Interceptor struct {
 	Admit   func(ctx context.Context, pod string, ips []netip.Addr) error
 	Runtime runtimeapi.RuntimeServiceClient
 	Times   *Times
-	Turns   Turns
 }
 
 // Intercept is a grpc.UnaryServerInterceptor.
 func (i Interceptor) Intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-	next = i.Turns.limit(next)
 	switch r := request.(type) {
 	case *runtimeapi.ListContainersRequest, *runtimeapi.ContainerStatusRequest, *runtimeapi.RemoveContainerRequest:
 		answer, err := next(ctx, request)

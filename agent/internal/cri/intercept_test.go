@@ -10,7 +10,7 @@ import (
 func TestOnlyANewPodIsRefreshed(t *testing.T) {
 	for attempt, want := range []bool{true, false} {
 		refreshed := false
-		i := Interceptor{Turns: NewTurns(), Refresh: func(context.Context, string) error { refreshed = true; return nil }}
+		i := Interceptor{Refresh: func(context.Context, string) error { refreshed = true; return nil }}
 		request := &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{Metadata: &runtimeapi.PodSandboxMetadata{Attempt: uint32(attempt)}}}
 		_, err := i.Intercept(t.Context(), request, nil, func(_ context.Context, r any) (any, error) { return r, nil })
 		if err != nil || refreshed != want {
@@ -35,7 +35,7 @@ func TestOnlyTheDefaultProfileIsNarrowed(t *testing.T) {
 			Metadata: &runtimeapi.PodSandboxMetadata{Attempt: 1},
 			Linux:    &runtimeapi.LinuxPodSandboxConfig{SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{Seccomp: profile}},
 		}}
-		_, err := Interceptor{Turns: NewTurns(), PauseProfile: c.ours}.Intercept(t.Context(), request, nil, func(_ context.Context, r any) (any, error) { return r, nil })
+		_, err := Interceptor{PauseProfile: c.ours}.Intercept(t.Context(), request, nil, func(_ context.Context, r any) (any, error) { return r, nil })
 		if got := profile.ProfileType.String() + " " + profile.LocalhostRef; err != nil || got != c.want {
 			t.Errorf("%v became %q, want %q; error %v", c.asked, got, c.want, err)
 		}

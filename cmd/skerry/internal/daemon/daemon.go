@@ -136,7 +136,7 @@ func captureUpstream(ctx context.Context, s *config.Settings) (context.Context, 
 		runtime.MemProfileRate = 512 << 10
 	}
 	ctx, fail := context.WithCancelCause(ctx)
-	return ctx, upstream.CaptureLogs(s.Verbosity, fail)
+	return ctx, errors.Join(upstream.SetGateDefaults(), upstream.CaptureLogs(s.Verbosity, fail))
 }
 
 var errAlreadyRunning = errors.New("Skerry is already running on this machine") //nolint:staticcheck // a name
