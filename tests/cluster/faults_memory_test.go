@@ -39,7 +39,8 @@ func TestFaultsMemory(t *testing.T) {
 	})
 
 	t.Run("a pod is evicted for passing its own limit of storage", func(t *testing.T) {
-		pod := harness.Pod("writer", "serve")
+		// If it ended with status 0, the kubelet would call it Succeeded and drop the reason.
+		pod := harness.Pod("writer", "serve", "-term-delay=1h")
 		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceEphemeralStorage: resource.MustParse("1")}
 		c.CreatePod(t, pod)
 		pod = c.WaitForPod(t, pod.Name, "to be evicted", func(pod *corev1.Pod) bool { return pod.Status.Reason == "Evicted" })
