@@ -31,10 +31,10 @@ func (r *results) plot() string {
 	y := top
 	for _, m := range plotted {
 		ratio, measured := headline.ratio(r, m)
-		if !measured {
+		base, _ := r.figure(headline.base, m)
+		if !measured || base == 0 {
 			continue
 		}
-		base, _ := r.figure(headline.base, m)
 		ours, _ := r.figure(headline.ours, m)
 		scale := barWidth / max(base, ours)
 		text(left-12, y+19, ` text-anchor="end"`, string(m))

@@ -53,7 +53,10 @@ func (t target) String() string {
 
 func (t table) ratio(r *results, m measure) (float64, bool) {
 	ours, measured := r.figure(t.ours, m)
-	base, _ := r.figure(t.base, m)
+	base, hasBase := r.figure(t.base, m)
+	if ours == 0 { // nothing is within any multiple, even of nothing
+		return 0, measured && hasBase
+	}
 	return ours / base, measured && base > 0
 }
 

@@ -12,9 +12,9 @@ import (
 
 func sampleResults() *results {
 	return &results{Jobs: map[string]*outcome{
-		"stock-idle": {Column: "stock", Samples: map[measure][]float64{serverMemory: {300}, startTime: {5}, writeRate: {1000}, serverWrites: {0}}},
+		"stock-idle": {Column: "stock", Samples: map[measure][]float64{serverMemory: {300}, startTime: {5}, writeRate: {1000}, serverWrites: {0}, listTail: {0}}},
 		"skerry-idle": {Column: "skerry", Samples: map[measure][]float64{
-			serverMemory: {120}, startTime: {9, 3.5, 1}, writeRate: {990}, serverWrites: {10}, serverCPU: {1}, agentMemory: {45}, download: {61},
+			serverMemory: {120}, startTime: {9, 3.5, 1}, writeRate: {990}, serverWrites: {10}, serverCPU: {1}, agentMemory: {45}, download: {61}, listTail: {0},
 		}},
 	}}
 }
@@ -26,6 +26,7 @@ func TestTableJudgesEachTarget(t *testing.T) {
 		"| 1000 | 990 | 0.99× | at least 1× | miss |\n",
 		"|  | 45.0 |  | at most 45 | pass |\n",
 		"|  | 61.0 |  | at most 60 | miss |\n",
+		"| 0 | 0 | 0× | at most 1× | pass |\n",
 		// Neither a missing figure nor a missing baseline is a pass.
 		"|  |  |  | at most 15 | not measured |\n",
 		"|  | 1.00 |  | at most 0.4× | not measured |\n",
