@@ -41,6 +41,9 @@ contents:
   - src: docs/*.md
     dst: /usr/share/doc/skerry/docs/
     file_info: {mode: 0644}
+  - src: docs/performance.svg
+    dst: /usr/share/doc/skerry/docs/performance.svg
+    file_info: {mode: 0644}
   - dst: /usr/share/doc/skerry/docs/guides
     type: dir
     file_info: {mode: 0755}

@@ -19,7 +19,7 @@ var (
 // Packages carry the manual without the source, so no link may lead out of it.
 func TestManualLinks(t *testing.T) {
 	repository := os.DirFS("..")
-	targets := map[string]bool{"LICENSE": true, "THIRD_PARTY_NOTICES.md": true}
+	targets := map[string]bool{"LICENSE": true, "THIRD_PARTY_NOTICES.md": true, "docs/performance.svg": true}
 	pages := map[string]string{}
 	for _, pattern := range []string{"README.md", "docs/*.md", "docs/guides/*.md"} {
 		names, err := fs.Glob(repository, pattern)
