@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"skerry/internal/drowse"
 	"skerry/internal/health"
 	"skerry/internal/log"
 	"skerry/internal/memory"
@@ -126,6 +127,7 @@ func (c *Child) RunOnce(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	drowse.Wake()
 	if err := cmd.Start(); err != nil {
 		return err
 	}

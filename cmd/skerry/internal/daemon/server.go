@@ -8,6 +8,7 @@ import (
 
 	"skerry/agent"
 	"skerry/internal/config"
+	"skerry/internal/drowse"
 	"skerry/internal/gctune"
 	"skerry/internal/health"
 	"skerry/internal/localapi"
@@ -112,6 +113,7 @@ func Controllers(ctx context.Context) error { return runChild(ctx, server.Contro
 
 func runChild(ctx context.Context, run func(context.Context, server.Options) error) error {
 	gctune.Start()
+	drowse.Start()
 	var o server.Options
 	ctx, err := supervise.Adopt(ctx, &o)
 	if err != nil {
