@@ -22,6 +22,7 @@ import (
 	"skerry/internal/memory"
 	"skerry/internal/paths"
 	"skerry/internal/supervise"
+	"skerry/internal/sweep"
 )
 
 const (
@@ -64,6 +65,8 @@ func (n *node) kubelet() (supervise.Component, error) {
 	if endpoint := n.runtime.endpoint(); strings.Contains(endpoint, "containerd") {
 		socket = strings.TrimPrefix(endpoint, "unix://")
 	}
+	// A starting kubelet makes this folder for a moment, so a power cut can leave it. That does no harm.
+	_ = new(sweep.Sweeper).Remove(os.TempDir(), "kubelet-detect-safe-umount*")
 	run, err := kubelet.New(flags.Args(user), socket)
 	return supervise.Component{
 		Name: "kubelet", After: []string{"containerd", "images"},

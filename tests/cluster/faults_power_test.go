@@ -69,7 +69,7 @@ func TestPowerCut(t *testing.T) {
 	files := []string{
 		dataDir + "/.last-time.new", dataDir + "/server/tls/.gone.crt.new", dataDir + "/agent/tls/.client.key.new",
 		dataDir + "/server/db/snapshots/.." + h.Name + ".draft.new", dataDir + "/depot/blobs/scratch", "/var/lib/kubelet/.123",
-		ingestDir + "/torn/ref", layersDir + "/new-1/fs/file", layersDir + "/9999/fs/file",
+		ingestDir + "/torn/ref", layersDir + "/new-1/fs/file", layersDir + "/9999/fs/file", "/tmp/kubelet-detect-safe-umount1/file",
 	}
 	for _, file := range files {
 		h.WriteFile(t, file, "", 0o600)
