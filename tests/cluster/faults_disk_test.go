@@ -135,6 +135,8 @@ func (s *diskSite) expectRecovery(t *testing.T, pod string) {
 		}
 		return err
 	})
+	// A long stall holds up heartbeats, so the Node and its pods may be marked not ready as it ends.
+	s.WaitForPod(t, "web", "to be ready", harness.IsReady)
 	s.expectService(t)
 	if log := s.Server.Log(t); strings.Contains(log, "Restarting") || s.controlPID(t) != s.control {
 		t.Errorf("something has crashed:\n%s", log)
