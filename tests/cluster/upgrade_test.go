@@ -15,7 +15,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"skerry/internal/nshost"
 	"skerry/internal/release"
 	"skerry/internal/signing"
 	"skerry/internal/supervise"
@@ -231,7 +230,7 @@ func TestAirgapUpgradeFaults(t *testing.T) {
 	t.Run("unhealthy", func(t *testing.T) {
 		begin(t, "--timeout", "1m")
 		c.Kubectl(t, "create", "configmap", "unhealthy")
-		for _, p := range hostProcesses(t, h, func(p nshost.Process) bool { return len(p.Args) > 1 && p.Args[1] == "control" }) {
+		for _, p := range hostProcesses(t, h, isControl) {
 			harness.Must(t, syscall.Kill(p.PID, syscall.SIGSTOP))
 		}
 		expectRolledBack(t, "unhealthy", "did not become healthy", "control")
